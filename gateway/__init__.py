@@ -1,0 +1,1 @@
+"""The service: wire formats, the tool loop, upstreams, shared state and the command line."""

@@ -1,0 +1,1 @@
+"""One module for each wire format or group of endpoints."""

@@ -1,0 +1,1 @@
+"""The tool loop, written once for every wire format, streamed or not."""

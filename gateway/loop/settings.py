@@ -1,0 +1,50 @@
+"""The `loop`, `citations` and `memory` blocks."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from toolkit.section import Section
+
+
+class LoopSettings(Section):
+    max_rounds: int = Field(6, ge=2)
+    """Requests to the model for one answer. The last one must answer."""
+    max_tool_calls: int = Field(20, ge=1)
+    """Gateway tool calls for one answer."""
+    max_calls_per_round: int = Field(8, ge=1)
+    """Gateway tool calls in one round."""
+    max_seconds: float = Field(120, gt=0)
+    """Time after which no tool runs and the model must answer."""
+    max_tokens: int = Field(500_000, ge=1)
+    """Tokens, summed over rounds, after which the model must answer."""
+    deadline_seconds: float = Field(900, gt=0)
+    """Time for a whole reply that is not streamed."""
+    keep_alive_seconds: float = Field(10, gt=0)
+    """Longest silence in a stream."""
+    tool_schema: Literal["brief", "full"] = Field("brief", alias="schema")
+    """`full` shows the model every parameter, at a cost in tokens."""
+    usage: Literal["sum", "context"] = "sum"
+    """`context` reports only the last round's `prompt_tokens`, for clients that read it as context size."""
+    read_any_url: bool = False
+    """Let a model read URLs that it wrote itself. A page can then make it leak the chat in one."""
+    act_after_web_text: bool = False
+    """Let a model change routing and make paid calls after it has seen web text."""
+
+
+class CitationSettings(Section):
+    annotations: bool = True
+    """Add a `url_citation` for each retrieved URL in the answer."""
+    source_list: bool = False
+    """List the sources under the answer."""
+
+
+class MemorySettings(Section):
+    enabled: bool = True
+    """Restore earlier answers' sources and results on later turns."""
+    hours: float = Field(24, gt=0)
+    """How long the record of a turn is kept."""
+    turns: int = Field(8, ge=1)
+    """How many of the latest searched turns are restored."""
+    chars_per_turn: int = Field(4000, ge=200)
+    """Size of one turn's compact results."""

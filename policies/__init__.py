@@ -1,0 +1,1 @@
+"""Pure decisions with no I/O: which tools, which domains, how much."""

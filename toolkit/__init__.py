@@ -1,0 +1,1 @@
+"""The search core, usable as a library. It knows nothing of teams, models or serving."""

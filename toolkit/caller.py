@@ -1,0 +1,43 @@
+"""Who a tool runs for, and what they may reach."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from policies.domains import DomainRules
+
+
+@dataclass(slots=True)
+class Conversation:
+    """What a tool must know when its caller is a model, whose choices a web page may have steered."""
+
+    knows_url: Callable[[str], bool]
+    """Whether the URL came from the user, the system prompt, a client tool or an earlier result."""
+    may_act: bool
+    """Whether the model may change routing or spend money: false once it has seen web text."""
+    state: dict[str, Any]
+    """JSON that lasts as long as the conversation. A tool keeps its own small entry here."""
+
+
+@dataclass(slots=True)
+class Caller:
+    """The default is a trusted user with no restrictions."""
+
+    scope: str = "default"
+    """Caches, references and routing preferences are never shared between scopes."""
+    domains: tuple[DomainRules, ...] = ()
+    """A hit, page or redirect must pass all of these."""
+    providers: frozenset[str] | None = None
+    """The configured providers that may serve this caller; None for all."""
+    provider_keys: Mapping[str, str] = field(default_factory=dict, repr=False)
+    """The caller's own keys, used in place of the operator's."""
+    may_read_pages: bool = True
+    max_chars: int | None = None
+    """Room for the result's text, when the reader's context is short of it."""
+    defaults: Mapping[str, Any] = field(default_factory=dict)
+    """Values for arguments that the call leaves out."""
+    conversation: Conversation | None = None
+    """None when the caller is the user rather than a model."""
+
+    def may_reach(self, url: str) -> bool:
+        return all(rules.allows(url) for rules in self.domains)

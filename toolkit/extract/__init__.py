@@ -1,0 +1,1 @@
+"""Guarded fetching, readers and passages."""

@@ -1,0 +1,76 @@
+"""What is asked of a provider and what comes back, the same for all of them."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from datetime import date
+from typing import Any, Literal
+
+Vertical = Literal["web", "news", "images"]
+Freshness = Literal["hour", "day", "week", "month", "year"]
+FailureKind = Literal["auth", "quota", "rate_limit", "blocked", "timeout", "unavailable", "junk", "request"]
+
+
+@dataclass(frozen=True, slots=True)
+class Query:
+    text: str
+    count: int = 5
+    offset: int = 0
+    vertical: Vertical = "web"
+    freshness: Freshness | None = None
+    date_range: tuple[date, date] | None = None
+    include_domains: tuple[str, ...] = ()
+    exclude_domains: tuple[str, ...] = ()
+    filetype: str | None = None
+    country: str | None = None
+    """ISO 3166-1 alpha-2, in lower case."""
+    language: str | None = None
+    """ISO 639-1, in lower case."""
+    similar_to: str | None = None
+    extra: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(slots=True)
+class Hit:
+    title: str
+    url: str
+    snippet: str = ""
+    published: str | None = None
+    source: str | None = None
+    image_url: str | None = None
+    thumbnail_url: str | None = None
+
+
+@dataclass(slots=True)
+class Page:
+    url: str
+    """As it was asked for."""
+    title: str
+    content: str
+    published: str | None = None
+    raw_content: str | None = None
+    """The provider's unprocessed text, when it gives one that differs."""
+
+
+@dataclass(frozen=True, slots=True)
+class PageFailure:
+    url: str
+    reason: str
+
+
+@dataclass(frozen=True, slots=True)
+class Attempt:
+    """One request to a provider, for diagnostics and for the bill."""
+
+    provider: str
+    outcome: FailureKind | Literal["ok", "empty", "cancelled"]
+    seconds: float
+    detail: str = ""
+
+
+class ProviderError(Exception):
+    """A provider gave no usable answer. `request` means that it refused this query, not that it is down."""
+
+    def __init__(self, kind: FailureKind, message: str, retry_after: float | None = None) -> None:
+        super().__init__(message)
+        self.kind: FailureKind = kind
+        self.retry_after = retry_after

@@ -1,0 +1,1 @@
+"""Routing, failover, ranking and research."""

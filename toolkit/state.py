@@ -1,0 +1,37 @@
+"""Where the toolkit keeps what outlives a call."""
+
+import time
+from typing import Protocol
+
+from cachetools import TLRUCache
+
+
+class State(Protocol):
+    """Expiring bytes by scope and key. One that is out of order finds nothing; it never raises."""
+
+    async def get(self, scope: str, key: str) -> bytes | None: ...
+
+    async def put(self, scope: str, key: str, value: bytes, ttl: float) -> None: ...
+
+
+class MemoryState:
+    """State in this process, bounded in bytes: the least recently used entries make room."""
+
+    def __init__(self, max_bytes: int = 32_000_000) -> None:
+        self._entries: TLRUCache[tuple[str, str], tuple[bytes, float]] = TLRUCache(
+            max_bytes,
+            ttu=lambda _key, entry, now: now + entry[1],
+            timer=time.monotonic,
+            getsizeof=lambda entry: len(entry[0]) + _ENTRY_OVERHEAD,
+        )
+
+    async def get(self, scope: str, key: str) -> bytes | None:
+        entry = self._entries.get((scope, key))
+        return entry[0] if entry else None
+
+    async def put(self, scope: str, key: str, value: bytes, ttl: float) -> None:
+        if len(value) + _ENTRY_OVERHEAD <= self._entries.maxsize:
+            self._entries[scope, key] = value, ttl
+
+
+_ENTRY_OVERHEAD = 600

@@ -1,0 +1,1 @@
+"""What a model sees: schemas, forgiving arguments, results as text."""
