@@ -1,0 +1,1 @@
+"""Choosing the parts of a long text that answer a query."""

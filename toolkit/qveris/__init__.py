@@ -1,0 +1,1 @@
+"""QVeris: finding third-party API tools and calling them."""
