@@ -1,0 +1,40 @@
+"""The `extract` block."""
+
+from pydantic import Field
+
+from toolkit.section import Section
+
+
+class ExtractSettings(Section):
+    local_first: bool = False
+    """Try the built-in reader before the extraction providers, rather than after them."""
+    allow_private_urls: bool = False
+    """Read pages on loopback and private networks. Only for an intranet that every caller may see."""
+    max_urls: int = Field(10, ge=1, le=50)
+    """URLs read in one call."""
+    char_limit: int = Field(15_000, ge=500, le=200_000)
+    """Characters of one page in a result. A longer page shows its start and its end."""
+    passage_chars: int = Field(7_500, ge=500, le=200_000)
+    """Characters of one page's best passages, when the call has a query."""
+    max_context_chars: int = Field(60_000, ge=500, le=200_000)
+    """Characters of all the pages in one result."""
+    deadline_seconds: float = Field(30, gt=0, le=180)
+    """Time for one call, over all its providers. Pages that were read by then are returned."""
+    fetch_seconds: float = Field(15, gt=0)
+    """Time for the built-in reader to download one page, redirects included."""
+    parse_seconds: float = Field(10, gt=0)
+    """Time for the built-in reader to turn one download into text."""
+    max_download_mb: float = Field(20, gt=0, le=200)
+    """Size of one download, after decompression."""
+    workers: int = Field(2, ge=1, le=64)
+    """Most processes that parse pages at once. They start on first use and leave when idle."""
+    worker_memory_mb: int = Field(1024, ge=256)
+    """Memory that one of those processes may take."""
+    user_agent: str = Field("Mozilla/5.0 (compatible; Seekgate)", pattern=r"^[ -~]+$")
+    """How the built-in reader introduces itself to sites."""
+    cache_seconds: float = Field(900, ge=0)
+    """How long a page is served again without being fetched. 0 turns the cache off."""
+    cache_max_chars: int = Field(4_000_000, ge=1, le=20_000_000)
+    """The longest page that is cached or given a `full_content_ref`."""
+    reference_seconds: float = Field(3600, gt=0)
+    """How long a `full_content_ref` can be read."""
