@@ -1,0 +1,164 @@
+"""Cutting a text into pieces of a sentence or two, each knowing what it needs to be understood."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+Kind = Literal["prose", "heading", "table", "code"]
+
+SHORTEST = 100
+LONGEST = 500
+
+# Patterns start at a line break rather than at ^, which the regex engine finds several times faster.
+_STRUCTURE = re.compile(
+    r"\n(?:(?P<heading>#{1,6})[ \t][^\n]{1,300}+(?![^\n])"
+    r"|[ \t]*+(?P<fence>`{3,}+(?![^\n`]*+`)|~{3,}+)[^\n]*+"
+    r"|(?P<header>\|[^\n]*+\n\|[ :]*+-[-|: \r]*+(?![^\n]))(?:\n\|[^\n]*+)*+)"
+)
+_SENTENCE_END = re.compile(
+    r"""[.!?。！？؟۔।॥։።။។\n](?:
+        (?<=[^.!?\n]) [」』”’）)]*+ \s*+
+      | (?<=[.!?]) (?<!\b[A-Z]\.) (?<!\b[A-Z][a-z]\.) ["'”’»)\]*_]*+ \s++ (?![a-zа-я])
+      | (?<=\n) (?: [ \t\r]*+\n\s*+ | (?<=\|\n) | (?=[ \t]*+(?:[-*+•>|]|\d+\.)[ ]) )
+    )""",
+    re.VERBOSE,
+)
+_LINE_END = re.compile(r"\n++")
+_WEAK_BREAKS = ("\n", "; ", "；", ", ", "，", "、", " ")
+
+
+class Piece(NamedTuple):
+    start: int
+    end: int
+    kind: Kind
+    context: tuple[int, ...]
+    """The pieces to show with it: its heading, and its table's header row or its code's fences."""
+
+
+@dataclass(slots=True)
+class Heading:
+    level: int
+    first: int
+    """The heading's own piece."""
+    stop: int = 0
+    """The piece after its section, deeper sections included."""
+
+
+@dataclass(slots=True)
+class Outline:
+    """Pieces that cover the text without gaps or overlap."""
+
+    text: str
+    longest: int
+    pieces: list[Piece] = field(default_factory=list)
+    headings: list[Heading] = field(default_factory=list)
+
+
+def outline(text: str, longest: int = LONGEST) -> Outline:
+    """Only a heading, a header row or a fence makes a piece that is longer than `longest`."""
+    page = Outline(text, longest)
+    lines = "\n" + text  # A match's start here is its line's start in `text`, and its end the next line's.
+    position = 0
+    if header := _delimited_header(text):
+        _add_framed(page, "table", header, len(text), len(text))
+        return page
+    while found := _STRUCTURE.search(lines, position):
+        _add(page, "prose", found.start())
+        position = _add_structure(page, lines, found)
+    _add(page, "prose", len(text))
+    _close_sections(page)
+    return page
+
+
+def _delimited_header(text: str) -> int:
+    """Where the first line ends if the text is CSV or TSV, else 0."""
+    rows = text[:5000].split("\n", 5)[:-1]
+    for separator in "\t,;":
+        counts = {row.count(separator) for row in rows}
+        if len(rows) == 5 and len(counts) == 1 and counts != {0} and f"{separator} " not in rows[0]:
+            return len(rows[0]) + 1
+    return 0
+
+
+def _add_structure(page: Outline, lines: str, found: re.Match[str]) -> int:
+    end = min(found.end(), len(page.text))
+    if found["heading"]:
+        page.headings.append(Heading(len(found["heading"]), len(page.pieces)))
+        page.pieces.append(Piece(found.start(), end, "heading", ()))
+        return end
+    if found["header"]:
+        _add_framed(page, "table", min(found.end("header"), end), end, end)
+        return end
+    body_end, block_end = _closing_fence(lines, found)
+    _add_framed(page, "code", end, body_end, block_end)
+    return block_end
+
+
+def _closing_fence(lines: str, opening: re.Match[str]) -> tuple[int, int]:
+    position, length = opening.end(), len(lines) - 1
+    while (found := _FENCE.search(lines, position)) and not found[1].startswith(opening["fence"]):
+        position = found.end()
+    return (found.start(), min(found.end(), length)) if found else (length, length)
+
+
+_FENCE = re.compile(r"\n[ \t]*+(`{3,}+|~{3,}+)[ \t\r]*+(?![^\n])")
+
+
+def _add_framed(page: Outline, kind: Kind, head_end: int, body_end: int, end: int) -> None:
+    """Add a table or code block, whose body is shown only with its head and its foot."""
+    heading, head = _heading(page), len(page.pieces)
+    body = list(_cut(page, _LINE_END, head_end, body_end))
+    frame = (head, head + len(body) + 1) if end > body_end else (head,)
+    context = heading + frame
+    page.pieces.append(Piece(_covered(page), head_end, kind, context))
+    page.pieces.extend(Piece(start, stop, kind, context) for start, stop in body)
+    if end > body_end:
+        page.pieces.append(Piece(body_end, end, kind, context))
+
+
+def _add(page: Outline, kind: Kind, end: int) -> None:
+    start, context = _covered(page), _heading(page)
+    if page.pieces and end - start < 3 and not page.text[start:end].strip():
+        page.pieces[-1] = page.pieces[-1]._replace(end=end)
+        return
+    page.pieces.extend(Piece(a, b, kind, context) for a, b in _cut(page, _SENTENCE_END, start, end))
+
+
+def _covered(page: Outline) -> int:
+    return page.pieces[-1].end if page.pieces else 0
+
+
+def _heading(page: Outline) -> tuple[int, ...]:
+    return (page.headings[-1].first,) if page.headings else ()
+
+
+def _cut(page: Outline, ends: re.Pattern[str], start: int, end: int) -> Iterator[tuple[int, int]]:
+    text, shortest = page.text, min(SHORTEST, page.longest // 3)
+    while start < end:
+        limit = min(start + page.longest, end)
+        if found := ends.search(text, start + shortest, limit):
+            stop = found.end()
+        else:
+            stop = end if limit == end else _earlier_break(text, ends, start, shortest, limit)
+        yield start, stop
+        start = stop
+
+
+def _earlier_break(text: str, ends: re.Pattern[str], start: int, shortest: int, limit: int) -> int:
+    """Where to stop before a sentence that is too long to follow, or else inside it."""
+    if found := ends.search(text, start + shortest // 5, limit):
+        return found.end()
+    for mark in _WEAK_BREAKS:
+        if (at := text.rfind(mark, start + shortest, limit)) >= 0:
+            return at + len(mark)
+    return limit
+
+
+def _close_sections(page: Outline) -> None:
+    unclosed: list[Heading] = []
+    for heading in page.headings:
+        while unclosed and unclosed[-1].level >= heading.level:
+            unclosed.pop().stop = heading.first
+        heading.stop = len(page.pieces)
+        unclosed.append(heading)
