@@ -1,0 +1,103 @@
+"""Which sites may be reached. Every spelling of a host is judged as the same host."""
+
+import ipaddress
+import re
+import socket
+from collections.abc import Iterable
+from dataclasses import dataclass
+from urllib.parse import unquote
+
+import idna
+
+# URL parsers disagree on where the host is when a backslash, a space or a second "@" comes before the
+# path, so such a URL has no host here.
+_URL = re.compile(
+    r"[A-Za-z][A-Za-z0-9+.-]*+://(?:[^/?#\\@\s]*+@)?"
+    r"(\[[0-9A-Fa-f:.]++\]|[^/?#\\@:\[\]\s]++)(?::[0-9]*+)?(?:[/?#]|\Z)"
+)
+_NAME = re.compile(r"[a-z0-9_-]{1,63}(?:\.[a-z0-9_-]{1,63})*")
+_NUMBER = re.compile(r"[0-9]+|0x[0-9a-f]*")
+_ENTRY_PREFIX = re.compile(r"\A(?:https?://)?(?:\*?\.)?", re.IGNORECASE)
+_LONGEST_NAME = 253
+
+
+def normal_host(name: str) -> str:
+    """The one spelling of a host name or address: lower-case ASCII, no final dot. Empty if it is neither."""
+    name = name.strip()
+    if ":" in name:
+        return _ipv6(name.removeprefix("[").removesuffix("]"))
+    if not name.isascii():
+        try:
+            name = idna.encode(name, uts46=True).decode()
+        except UnicodeError:
+            return ""
+    name = name.lower().removesuffix(".")
+    if len(name) > _LONGEST_NAME or not _NAME.fullmatch(name):
+        return ""
+    return _ipv4(name) if _NUMBER.fullmatch(name, name.rfind(".") + 1) else name
+
+
+def host_of(url: str) -> str:
+    """The URL's host in its normal form, or an empty string if it has none that all parsers agree on."""
+    found = _URL.match(url.strip())
+    return normal_host(unquote(found[1])) if found else ""
+
+
+def covers(domain: str, host: str) -> bool:
+    """Whether the host is the domain or one of its subdomains. Both are in normal form."""
+    return bool(domain) and (host == domain or host.endswith(f".{domain}"))
+
+
+def domain_entry(entry: str) -> str:
+    """The domain that a rule names. `*.example.com` and `https://example.com/` mean `example.com`."""
+    if domain := normal_host(_ENTRY_PREFIX.sub("", entry.strip()).removesuffix("/")):
+        return domain
+    raise ValueError(
+        f"{entry!r} is not a domain: write one such as example.com, with no path, port or pattern "
+        "(it covers its subdomains)"
+    )
+
+
+@dataclass(frozen=True, slots=True, init=False)
+class DomainRules:
+    """A host must be under some `allow` entry, if there is such a list, and under no `deny` entry."""
+
+    allow: frozenset[str] | None
+    deny: frozenset[str]
+
+    def __init__(self, allow: Iterable[str] | None = None, deny: Iterable[str] = ()) -> None:
+        object.__setattr__(self, "allow", None if allow is None else frozenset(map(domain_entry, allow)))
+        object.__setattr__(self, "deny", frozenset(map(domain_entry, deny)))
+
+    def __bool__(self) -> bool:
+        return self.allow is not None or bool(self.deny)
+
+    def allows(self, url: str) -> bool:
+        if not self:
+            return True
+        host = host_of(url)
+        if not host or _listed(host, self.deny):
+            return False
+        return self.allow is None or _listed(host, self.allow)
+
+
+def _listed(host: str, domains: frozenset[str]) -> bool:
+    while host and host not in domains:
+        host = host.partition(".")[2]
+    return bool(host)
+
+
+def _ipv4(name: str) -> str:
+    """Resolvers also read `2130706433` and `0x7f.1` as addresses."""
+    try:
+        return socket.inet_ntoa(socket.inet_aton(name))
+    except OSError:
+        return ""
+
+
+def _ipv6(name: str) -> str:
+    try:
+        address = ipaddress.IPv6Address(name)
+    except ValueError:
+        return ""
+    return str(address.ipv4_mapped or address)
