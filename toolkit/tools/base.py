@@ -20,6 +20,16 @@ class Parameter:
     brief: str | None = None
     """The description in the short schema that models pay for on every request; None leaves it out."""
     aliases: tuple[str, ...] = ()
+    alternatives: tuple[str, ...] = ()
+    """Parameters that can stand in for this required one."""
+    plural: str | None = None
+    """The array parameter that takes over when this string is given as a list."""
+    records: bool = False
+    """Whether this array's items may also be objects."""
+
+
+class ArgumentError(ValueError):
+    """An argument cannot be used. A tool may raise it; the caller gets the message as an `invalid` result."""
 
 
 @dataclass(frozen=True, slots=True)

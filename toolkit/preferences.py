@@ -1,0 +1,135 @@
+"""Routing preferences: the operator's, with a scope's and a conversation's changes laid over them."""
+
+import asyncio
+import time
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple
+
+import orjson
+from pydantic import Field, StringConstraints
+
+from toolkit.caller import Caller
+from toolkit.section import Section
+from toolkit.state import State
+
+if TYPE_CHECKING:
+    from toolkit.providers.accounts import Account
+
+ProviderName = Annotated[str, StringConstraints(to_lower=True)]
+Changes = Mapping[str, Any]
+"""Preferences by name. `auto_allow` and `disabled` map providers to true or false."""
+
+SELF_HOSTED = ("searxng", "keenable")
+_KEY = "routing"
+_FRESH_SECONDS = 1.0
+_KEEP_SECONDS = 365 * 86400
+
+
+class Preferences(Section):
+    auto_routing: bool = True
+    """When false, every search that names no provider goes to `default_provider` alone."""
+    default_provider: ProviderName | None = None
+    """The provider that serves when `auto_routing` is off."""
+    provider_order: Literal["measured", "custom"] = "measured"
+    """`measured` picks the first provider by the query's intent; `custom` follows `provider_priority`."""
+    provider_priority: tuple[ProviderName, ...] = ()
+    """Order of search providers. Those left out follow in the built-in order."""
+    extract_provider_priority: tuple[ProviderName, ...] = ()
+    """Order of extraction providers. Those left out follow in the built-in order."""
+    fallback_provider: ProviderName | None = None
+    """Tried right after the first provider."""
+    profile: Literal["standard", "self_hosted"] = "standard"
+    """`self_hosted` keeps automatic traffic on SearXNG and Keenable."""
+    auto_allow: dict[ProviderName, bool] = Field(default_factory=dict)
+    """Whether a provider gets automatic traffic. Guarded ones need `true`; no caller can undo `false`."""
+    disabled: tuple[ProviderName, ...] = ()
+    """Providers that serve no call, even by name."""
+    confidence_threshold: float = Field(0.3, ge=0, le=1)
+    """Accepted and shown for Web Search Plus clients. As there, it does not affect routing."""
+
+    def allows(self, account: "Account") -> bool:
+        """Whether the account may serve a call that does not name it."""
+        name = account.name
+        if name in self.disabled or (self.profile == "self_hosted" and name not in SELF_HOSTED):
+            return False
+        provider = account.provider
+        return self.auto_allow.get(name, not (provider.guarded or provider.explicit_only))
+
+    def changed(self, changes: Changes) -> "Preferences":
+        """These preferences with the changes, except for any that would lift one of their limits."""
+        update = dict(changes)
+        if self.profile == "self_hosted":
+            update.pop("profile", None)
+        if not self.auto_routing:
+            update.pop("auto_routing", None)
+            update.pop("default_provider", None)
+        barred = {name: False for name, allowed in self.auto_allow.items() if not allowed}
+        update["auto_allow"] = {**self.auto_allow, **changes.get("auto_allow", {}), **barred}
+        switched_off = (name for name, off in changes.get("disabled", {}).items() if off)
+        update["disabled"] = tuple(dict.fromkeys((*self.disabled, *switched_off)))
+        return Preferences.model_validate(self.model_dump() | update)
+
+
+def combine(earlier: Changes, later: Changes) -> dict[str, Any]:
+    combined = dict(earlier)
+    for name, value in later.items():
+        combined[name] = {**earlier.get(name, {}), **value} if isinstance(value, dict) else value
+    return combined
+
+
+class _Known(NamedTuple):
+    read_at: float
+    changes: Changes
+    preferences: Preferences
+
+
+class PreferenceStore:
+    """A user's changes belong to the scope and live in `state`; a model's live in its conversation."""
+
+    def __init__(self, configured: Preferences, state: State) -> None:
+        self.configured = configured
+        self._state = state
+        self._scopes: dict[str, _Known] = {}
+        self._lock = asyncio.Lock()
+
+    async def for_caller(self, caller: Caller) -> Preferences:
+        known = self._fresh(caller.scope)
+        if known is None:
+            async with self._lock:
+                known = self._fresh(caller.scope) or await self._read(caller.scope)
+        if caller.conversation and (changes := caller.conversation.state.get(_KEY)):
+            return self.configured.changed(combine(known.changes, changes))
+        return known.preferences
+
+    async def change(self, caller: Caller, changes: Changes) -> None:
+        if caller.conversation:
+            state = caller.conversation.state
+            state[_KEY] = combine(state.get(_KEY, {}), changes)
+            return
+        async with self._lock:
+            known = await self._read(caller.scope)
+            await self._write(caller.scope, combine(known.changes, changes))
+
+    async def reset(self, caller: Caller) -> None:
+        if caller.conversation:
+            caller.conversation.state.pop(_KEY, None)
+            return
+        async with self._lock:
+            await self._write(caller.scope, {})
+
+    def _fresh(self, scope: str) -> _Known | None:
+        known = self._scopes.get(scope)
+        return known if known and time.monotonic() - known.read_at < _FRESH_SECONDS else None
+
+    async def _read(self, scope: str) -> _Known:
+        stored = await self._state.get(scope, _KEY)
+        return self._remember(scope, orjson.loads(stored) if stored else {})
+
+    async def _write(self, scope: str, changes: Changes) -> None:
+        await self._state.put(scope, _KEY, orjson.dumps(changes), _KEEP_SECONDS)
+        self._remember(scope, changes)
+
+    def _remember(self, scope: str, changes: Changes) -> _Known:
+        preferences = self.configured.changed(changes) if changes else self.configured
+        known = self._scopes[scope] = _Known(time.monotonic(), changes, preferences)
+        return known

@@ -1,0 +1,152 @@
+"""Arguments as small models really write them, turned into the declared names and types."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import orjson
+
+from toolkit.tools.base import ArgumentError, JsonType, Parameter
+
+_WRAPPERS = ("arguments", "parameters", "args", "input", "properties")
+_NOTHING = ("", "null", "none", "undefined", "n/a")
+_TRUTH = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(("false", "no", "off", "0"), False)
+_LARGEST = 2**53
+
+
+class ArgumentReader:
+    """Unknown fields and nulls are dropped. A declared name wins over its aliases, in their order."""
+
+    def __init__(self, parameters: Sequence[Parameter]) -> None:
+        self._by_name = {each.name: each for each in parameters}
+        self._required = [each for each in parameters if each.required]
+        self._by_spelling = {
+            _spelling(name): (each, rank)
+            for each in parameters
+            for rank, name in enumerate((each.name, *each.aliases))
+        }
+
+    def read(self, arguments: Mapping[str, Any], defaults: Mapping[str, Any]) -> dict[str, Any]:
+        if not isinstance(arguments, Mapping):
+            raise ArgumentError("the arguments must be a JSON object")
+        values = self._known(arguments) or self._known(_unwrapped(arguments))
+        if defaults:
+            values = self._known(defaults) | values
+        for parameter in self._required:
+            if parameter.name not in values and values.keys().isdisjoint(parameter.alternatives):
+                raise ArgumentError(f"`{parameter.name}` is required and cannot be empty")
+        return values
+
+    def _known(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
+        values: dict[str, Any] = {}
+        ranks: dict[str, int] = {}
+        for key, given in arguments.items():
+            if not (found := self._by_spelling.get(_spelling(str(key)))):
+                continue
+            parameter, rank = found
+            if parameter.plural and isinstance(given, list):
+                parameter = self._by_name[parameter.plural]
+            value = _convert(parameter, given)
+            if value is not None and rank <= ranks.get(parameter.name, rank):
+                values[parameter.name], ranks[parameter.name] = value, rank
+        return values
+
+
+def word(text: str) -> str:
+    """A choice such as an action or a mode, whatever its case and separators."""
+    return text.lower().replace("-", "_").replace(" ", "_")
+
+
+def split_names(items: Sequence[str]) -> list[str]:
+    """Providers or domains, which models often pack into one string."""
+    return list(dict.fromkeys(" ".join(items).lower().replace(",", " ").split()))
+
+
+def quoted(value: object) -> str:
+    """A caller's value, short and on one line, for a message."""
+    text = str(value)
+    return repr(text if len(text) <= 60 else text[:59] + "…")
+
+
+def _spelling(name: str) -> str:
+    return name.strip().lower().replace("_", "").replace("-", "")
+
+
+def _unwrapped(arguments: Mapping[str, Any]) -> Mapping[str, Any]:
+    return next((arguments[key] for key in _WRAPPERS if isinstance(arguments.get(key), Mapping)), {})
+
+
+def _convert(parameter: Parameter, value: Any) -> Any:
+    """The value in the parameter's type, or None when it says nothing."""
+    if parameter.type != "object" and isinstance(value, dict) and "value" in value:
+        value = value["value"]  # the schema echoed back, with the value inside
+    if parameter.type not in ("array", "object") and isinstance(value, list) and len(value) < 2:
+        value = value[0] if value else None
+    if value is None or value == {}:
+        return None
+    if parameter.type != "string" and isinstance(value, str) and value.strip().lower() in _NOTHING:
+        return None
+    convert, expected = _CONVERTERS[parameter.type]
+    try:
+        return _array(value, records=True) if parameter.records else convert(value)
+    except (TypeError, ValueError, KeyError, OverflowError):
+        raise ArgumentError(f"`{parameter.name}` must be {expected}") from None
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, bool) or not isinstance(value, str | int | float):
+        raise TypeError
+    text = str(value).strip()
+    # Half of a surrogate pair cannot be encoded, so no provider or store could take it.
+    return text if text.isascii() else text.encode(errors="ignore").decode()
+
+
+def _string(value: Any) -> str | None:
+    return (" ".join(map(_text, value)) if isinstance(value, list) else _text(value)) or None
+
+
+def _number(value: Any) -> float:
+    number = float(_text(value))
+    if not math.isfinite(number):
+        raise ValueError
+    return number
+
+
+def _integer(value: Any) -> int:
+    return max(-_LARGEST, min(int(_number(value)), _LARGEST))
+
+
+def _boolean(value: Any) -> bool:
+    return value if isinstance(value, bool) else _TRUTH[_text(value).lower()]
+
+
+def _array(value: Any, *, records: bool = False) -> list[Any] | None:
+    if isinstance(value, str) and value.lstrip().startswith(('["', "[{", "[]", "[ ", "[\n")):
+        value = orjson.loads(value)
+    items = []
+    for item in value if isinstance(value, list | tuple) else [value]:
+        if isinstance(item, dict) and records:
+            items.append(item)
+        elif isinstance(item, dict) and len(item) == 1:
+            items.append(_text(*item.values()))
+        elif item is not None:
+            items.append(_text(item))
+    return [item for item in items if item] or None
+
+
+def _object(value: Any) -> dict[str, Any] | None:
+    # Through JSON either way, so that whatever is accepted here can be stored and sent.
+    value = orjson.loads(value if isinstance(value, str) else orjson.dumps(value))
+    if value and not isinstance(value, dict):
+        raise TypeError
+    return value or None
+
+
+_CONVERTERS: Mapping[JsonType, tuple[Callable[[Any], Any], str]] = {
+    "string": (_string, "a string"),
+    "integer": (_integer, "a whole number"),
+    "number": (_number, "a number"),
+    "boolean": (_boolean, "true or false"),
+    "array": (_array, "a list of strings"),
+    "object": (_object, "a JSON object"),
+}
