@@ -1,0 +1,1 @@
+"""Limits, usage, audit records, logs, metrics and traces."""

@@ -1,0 +1,1 @@
+"""State that workers and replicas share, on SQLite or Redis."""
