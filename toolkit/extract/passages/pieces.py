@@ -7,8 +7,9 @@ from typing import Literal, NamedTuple
 
 Kind = Literal["prose", "heading", "table", "code"]
 
-SHORTEST = 100
 LONGEST = 500
+_SHORTEST = 70
+_BLANK_LINES = 16
 
 # Patterns start at a line break rather than at ^, which the regex engine finds several times faster.
 _STRUCTURE = re.compile(
@@ -16,6 +17,7 @@ _STRUCTURE = re.compile(
     r"|[ \t]*+(?P<fence>`{3,}+(?![^\n`]*+`)|~{3,}+)[^\n]*+"
     r"|(?P<header>\|[^\n]*+\n\|[ :]*+-[-|: \r]*+(?![^\n]))(?:\n\|[^\n]*+)*+)"
 )
+_FENCE = re.compile(r"\n[ \t]*+(`{3,}+|~{3,}+)[ \t\r]*+(?![^\n])")
 _SENTENCE_END = re.compile(
     r"""[.!?。！？؟۔।॥։።။។\n](?:
         (?<=[^.!?\n]) [」』”’）)]*+ \s*+
@@ -32,8 +34,10 @@ class Piece(NamedTuple):
     start: int
     end: int
     kind: Kind
-    context: tuple[int, ...]
-    """The pieces to show with it: its heading, and its table's header row or its code's fences."""
+    heading: tuple[int, ...] = ()
+    """The piece that heads its section, if there is one."""
+    frame: tuple[int, ...] = ()
+    """The pieces that hold its table's header row or its code's fences."""
 
 
 @dataclass(slots=True)
@@ -56,7 +60,7 @@ class Outline:
 
 
 def outline(text: str, longest: int = LONGEST) -> Outline:
-    """Only a heading, a header row or a fence makes a piece that is longer than `longest`."""
+    """Cut `text`. Only headings, header rows, fences and trailing blank lines can exceed `longest`."""
     page = Outline(text, longest)
     lines = "\n" + text  # A match's start here is its line's start in `text`, and its end the next line's.
     position = 0
@@ -64,9 +68,9 @@ def outline(text: str, longest: int = LONGEST) -> Outline:
         _add_framed(page, "table", header, len(text), len(text))
         return page
     while found := _STRUCTURE.search(lines, position):
-        _add(page, "prose", found.start())
+        _add_prose(page, found.start())
         position = _add_structure(page, lines, found)
-    _add(page, "prose", len(text))
+    _add_prose(page, len(text))
     _close_sections(page)
     return page
 
@@ -85,7 +89,7 @@ def _add_structure(page: Outline, lines: str, found: re.Match[str]) -> int:
     end = min(found.end(), len(page.text))
     if found["heading"]:
         page.headings.append(Heading(len(found["heading"]), len(page.pieces)))
-        page.pieces.append(Piece(found.start(), end, "heading", ()))
+        page.pieces.append(Piece(found.start(), end, "heading"))
         return end
     if found["header"]:
         _add_framed(page, "table", min(found.end("header"), end), end, end)
@@ -102,27 +106,23 @@ def _closing_fence(lines: str, opening: re.Match[str]) -> tuple[int, int]:
     return (found.start(), min(found.end(), length)) if found else (length, length)
 
 
-_FENCE = re.compile(r"\n[ \t]*+(`{3,}+|~{3,}+)[ \t\r]*+(?![^\n])")
-
-
 def _add_framed(page: Outline, kind: Kind, head_end: int, body_end: int, end: int) -> None:
     """Add a table or code block, whose body is shown only with its head and its foot."""
     heading, head = _heading(page), len(page.pieces)
     body = list(_cut(page, _LINE_END, head_end, body_end))
     frame = (head, head + len(body) + 1) if end > body_end else (head,)
-    context = heading + frame
-    page.pieces.append(Piece(_covered(page), head_end, kind, context))
-    page.pieces.extend(Piece(start, stop, kind, context) for start, stop in body)
+    page.pieces.append(Piece(_covered(page), head_end, kind, heading, frame))
+    page.pieces.extend(Piece(start, stop, kind, heading, frame) for start, stop in body)
     if end > body_end:
-        page.pieces.append(Piece(body_end, end, kind, context))
+        page.pieces.append(Piece(body_end, end, kind, heading, frame))
 
 
-def _add(page: Outline, kind: Kind, end: int) -> None:
-    start, context = _covered(page), _heading(page)
-    if page.pieces and end - start < 3 and not page.text[start:end].strip():
+def _add_prose(page: Outline, end: int) -> None:
+    start, heading = _covered(page), _heading(page)
+    if page.pieces and end - start < _BLANK_LINES and not page.text[start:end].strip():
         page.pieces[-1] = page.pieces[-1]._replace(end=end)
         return
-    page.pieces.extend(Piece(a, b, kind, context) for a, b in _cut(page, _SENTENCE_END, start, end))
+    page.pieces.extend(Piece(a, b, "prose", heading) for a, b in _cut(page, _SENTENCE_END, start, end))
 
 
 def _covered(page: Outline) -> int:
@@ -134,7 +134,7 @@ def _heading(page: Outline) -> tuple[int, ...]:
 
 
 def _cut(page: Outline, ends: re.Pattern[str], start: int, end: int) -> Iterator[tuple[int, int]]:
-    text, shortest = page.text, min(SHORTEST, page.longest // 3)
+    text, shortest = page.text, min(_SHORTEST, page.longest // 3)
     while start < end:
         limit = min(start + page.longest, end)
         if found := ends.search(text, start + shortest, limit):

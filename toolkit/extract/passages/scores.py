@@ -2,55 +2,67 @@
 
 import math
 import re
+from collections.abc import Iterator
+from itertools import pairwise
 
 from toolkit.extract.passages.pieces import Outline
 from toolkit.extract.passages.terms import Term, fold
 
-_NEARBY = 0.5
-_FADE = 0.7
-_REACH = 4
-_HEADING = 0.4
-_SATURATION = 1.0
-_OPENING = 0.5
-_OPENING_CHARS = 2000
+_SATURATION = 1.2
+_LENGTH = 0.4
+"""BM25's k1 and b."""
+_NEARBY = tuple((side * (1 + step), 0.3 * 0.75**step) for step in range(6) for side in (-1, 1))
+"""How much of an occurrence reaches the piece at each distance."""
+_HEADING = 0.5
+"""How much of an occurrence in a heading reaches its section."""
+_PHRASE = 0.3
+"""The weight of two of the query's words standing close together, in its order."""
+_BACK_MATTER = 0.4
+"""What is left of a score in a list of sources, whose titles repeat a topic without answering."""
 
-_LINK_TARGET = re.compile(r"\]\((?:[^\s()\[\]]|\([^\s()\[\]]*+\))*+")
+_LINK_TARGET = re.compile(r"\]\((?:[^\s()\[\]]++|\([^\s()\[\]]*+\))*+")
+_SOURCES = re.compile(
+    r"#+\s+(?:references|bibliography|external links|further reading|see also)\W*(?:edit\W*)?"
+)
 
 
 def searchable(page: Outline) -> list[str]:
-    """Each piece's words, without the targets of its links."""
+    """Each piece's folded words, without the targets of its links."""
     text = _LINK_TARGET.sub(lambda target: " " * len(target[0]), page.text)
-    return [fold(text[piece.start : piece.end]) for piece in page.pieces]
+    return [" ".join(fold(text[piece.start : piece.end]).split()) for piece in page.pieces]
 
 
 def relevance(page: Outline, words: list[str], terms: list[Term]) -> list[float]:
-    """BM25 in which a term also counts, for less, in nearby pieces and in the section that it heads."""
+    """BM25 from 0 to 1, in which a term also counts in nearby pieces and in a section that it heads."""
     count = len(words)
-    scores = [0.0] * count
+    usual = sum(map(len, words)) / max(count, 1)
     sections = {heading.first: heading.stop for heading in page.headings}
-    spread = [(d, _NEARBY * _FADE ** (abs(d) - 1) if d else 1.0) for d in range(-_REACH, _REACH + 1)]
-    for term in terms:
-        found = term.find(words)
-        if not found:
-            continue
-        frequency = [0.0] * (count + _REACH)
+    scores = [0.0] * count
+    for weight, found in _matches(words, terms):
+        frequency = [0.0] * (count + len(_NEARBY))  # The spare end takes what falls off either edge.
         for index in found:
-            for distance, share in spread:
+            frequency[index] += 1 / (1 - _LENGTH + _LENGTH * max(len(words[index]) / usual, 0.3))
+            for distance, share in _NEARBY:
                 frequency[index + distance] += share
             for below in range(index + 1, sections.get(index, 0)):
                 frequency[below] += _HEADING
-        weight = term.weight * math.log(1 + (count - len(found) + 0.5) / (len(found) + 0.5))
+        weight *= math.log(1 + (count - len(found) + 0.5) / (len(found) + 0.5))
         scores = [
             s + weight * f / (f + _SATURATION) if f else s for s, f in zip(scores, frequency, strict=False)
         ]
-    return scores
-
-
-def ranking(page: Outline, scores: list[float], budget: int) -> list[int]:
-    """The pieces, best first. The opening says what a page is about, so it is favoured."""
+    for first, stop in sections.items():
+        if _SOURCES.fullmatch(words[first]) and not any(term.text in words[first] for term in terms):
+            scores[first:stop] = [score * _BACK_MATTER for score in scores[first:stop]]
     best = max(scores, default=0) or 1
-    worth = [
-        score / best + _OPENING / (1 + piece.start / _OPENING_CHARS)
-        for score, piece in zip(scores, page.pieces, strict=True)
-    ]
-    return sorted(range(len(worth)), key=worth.__getitem__, reverse=True)
+    return [score / best for score in scores]
+
+
+def _matches(words: list[str], terms: list[Term]) -> Iterator[tuple[float, list[int]]]:
+    """The weight and the pieces of each term and each pair of words that the page has."""
+    places = {term: found for term in terms if (found := term.find(words))}
+    yield from ((term.weight, found) for term, found in places.items())
+    for first, second in pairwise(term for term in places if term.is_word):
+        if both := sorted(set(places[first]).intersection(places[second])):
+            phrase = re.compile(f"{first.text}.{{0,20}}{second.text}")
+            if found := [index for index in both if phrase.search(words[index])]:
+                yield _PHRASE, found

@@ -4,13 +4,19 @@ from collections.abc import Iterable
 from itertools import groupby
 
 from toolkit.extract.passages.pieces import LONGEST, Outline, outline
-from toolkit.extract.passages.scores import ranking, relevance, searchable
+from toolkit.extract.passages.scores import relevance, searchable
 from toolkit.extract.passages.terms import terms_of
 
 GAP = "[…]"
 
 _GAP_COST = len(GAP) + 2
 _SMALLEST_BUDGET = 40
+_OPENING = 0.5
+"""What the first piece gains, against 1 for the best match: an opening sums its page up."""
+_OPENING_BUDGET = 2000
+"""In less room than this the opening gains less, so that it does not crowd the answer out."""
+_TRIES = 8
+"""Pieces that may fail to fit before the room counts as full."""
 
 
 def select(text: str, query: str, budget: int) -> str:
@@ -21,43 +27,83 @@ def select(text: str, query: str, budget: int) -> str:
     if len(text) <= budget or budget < _SMALLEST_BUDGET:
         return text[: max(budget, 0)]
     page = outline(text, min(LONGEST, budget - 2 * _GAP_COST))
-    scores = relevance(page, searchable(page), terms_of(query))
+    words = searchable(page)
+    scores = relevance(page, words, terms_of(query))
     selection = _Selection(page, budget)
-    for index in ranking(page, scores, budget):
-        piece = page.pieces[index]
-        if piece.kind != "heading":
-            selection.add({index, *piece.context})
-    return selection.render()
+    if any(scores):
+        _take_best(selection, words, _ranking(page, scores, budget))
+    else:
+        _take_opening(selection)
+    return selection.render() or text.lstrip()[:budget]
+
+
+def _ranking(page: Outline, scores: list[float], budget: int) -> list[int]:
+    opening = _OPENING * min(1, budget / _OPENING_BUDGET)
+    worth = [s + opening / (1 + piece.start / budget) for s, piece in zip(scores, page.pieces, strict=True)]
+    return sorted(range(len(worth)), key=worth.__getitem__, reverse=True)
+
+
+def _take_best(selection: "_Selection", words: list[str], ranking: list[int]) -> None:
+    said, misses = {""}, 0
+    for index in ranking:
+        piece = selection.page.pieces[index]
+        is_label = piece.kind == "heading" or index in piece.frame
+        if is_label and not selection.follows(index):
+            continue
+        if piece.kind == "prose" and words[index] in said:
+            continue
+        said.add(words[index])
+        choices = [(index, *piece.frame, *piece.heading)]
+        if selection.is_empty:
+            choices += [(index, *piece.frame), (index,)]
+        misses += not any(map(selection.add, choices))
+        if misses == _TRIES:
+            return
+
+
+def _take_opening(selection: "_Selection") -> None:
+    for index, piece in enumerate(selection.page.pieces):
+        if not selection.add((index, *piece.frame)):
+            return
 
 
 class _Selection:
+    """Pieces that fit the budget together with the marks between them."""
+
     def __init__(self, page: Outline, budget: int) -> None:
-        self._page = page
+        self.page = page
         self._kept: set[int] = set()
-        self.room = budget - _GAP_COST
+        self._room = budget - _GAP_COST
+
+    @property
+    def is_empty(self) -> bool:
+        return not self._kept
+
+    def follows(self, index: int) -> bool:
+        return not self._is_left_out(index - 1)
 
     def add(self, indexes: Iterable[int]) -> bool:
         """Keep all of these pieces, or none if they do not fit."""
-        new = [index for index in indexes if index not in self._kept]
+        new = set(indexes) - self._kept
         cost = 0
         for index in new:
-            piece = self._page.pieces[index]
+            piece = self.page.pieces[index]
             gaps = self._is_left_out(index - 1) + self._is_left_out(index + 1) - 1
             cost += piece.end - piece.start + gaps * _GAP_COST
             self._kept.add(index)
-        if cost > self.room:
-            self._kept.difference_update(new)
+        if cost > self._room:
+            self._kept -= new
             return False
-        self.room -= cost
+        self._room -= cost
         return True
 
-    def _is_left_out(self, index: int) -> bool:
-        return 0 <= index < len(self._page.pieces) and index not in self._kept
-
     def render(self) -> str:
-        pieces, parts = self._page.pieces, []
+        pieces, parts = self.page.pieces, []
         for kept, run in groupby(range(len(pieces)), self._kept.__contains__):
             indexes = list(run)
-            passage = self._page.text[pieces[indexes[0]].start : pieces[indexes[-1]].end]
-            parts.append(passage.rstrip().lstrip("\r\n") if kept else GAP)
-        return "\n".join(parts)
+            if passage := self.page.text[pieces[indexes[0]].start : pieces[indexes[-1]].end].rstrip():
+                parts.append(passage.lstrip("\r\n") if kept else GAP)
+        return "\n".join(parts) if set(parts) != {GAP} else ""
+
+    def _is_left_out(self, index: int) -> bool:
+        return 0 <= index < len(self.page.pieces) and index not in self._kept

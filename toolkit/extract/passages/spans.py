@@ -1,23 +1,106 @@
 """A few passages of a text, with their offsets."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import islice
 
 from toolkit.extract.passages.pieces import Outline, outline
 from toolkit.extract.passages.scores import relevance, searchable
-from toolkit.extract.passages.terms import terms_of
+from toolkit.extract.passages.terms import Term, terms_of
+
+MAX_SPANS = 3
+MAX_SECTIONS = 2
+SECTION_CHARS = 1200
+PASSAGE_CHARS = 500
+
+_SENTENCE_ENDS = tuple(".!?。！？؟۔।")
 
 
 @dataclass(frozen=True, slots=True)
 class Span:
+    """`text` is `[start:end]` of the whole text, counted in code points."""
+
     start: int
     end: int
     text: str
     score: float
+    """1 for the best match of the query, 0 for none."""
 
 
 def spans(text: str, query: str | None) -> list[Span]:
-    """Up to three passages that do not overlap, in page order."""
-    page: Outline = outline(text)
-    scores = relevance(page, searchable(page), terms_of(query or ""))
-    best = sorted(sorted(range(len(scores)), key=scores.__getitem__, reverse=True)[:3])
-    return [Span(p.start, p.end, text[p.start : p.end], scores[i]) for i in best for p in [page.pieces[i]]]
+    """Up to three passages that do not overlap, in page order.
+
+    A heading that matches `query` brings its section. With no match they are the first paragraphs.
+    """
+    page = outline(text)
+    words = searchable(page)
+    terms = terms_of(query or "")
+    scores = relevance(page, words, terms)
+    taken: set[int] = set()
+    found = []
+    for run in islice(_runs(page, words, terms, scores, taken), MAX_SPANS):
+        taken.update(run)
+        start = page.pieces[run[0]].start
+        passage = text[start : page.pieces[run[-1]].end]
+        start += len(passage) - len(passage.lstrip())
+        passage = passage.strip()[:SECTION_CHARS]
+        found.append(Span(start, start + len(passage), passage, round(max(scores[i] for i in run), 3)))
+    return sorted(found, key=lambda span: span.start)
+
+
+def _runs(
+    page: Outline, words: list[str], terms: list[Term], scores: list[float], taken: set[int]
+) -> Iterator[range]:
+    """Runs of pieces, best first, that avoid those taken so far."""
+    yield from islice(_sections(page, words, terms, scores, taken), MAX_SECTIONS)
+    for index in _seeds(page, words, terms, scores):
+        if index not in taken:
+            yield _paragraph_around(page, index, taken)
+
+
+def _sections(
+    page: Outline, words: list[str], terms: list[Term], scores: list[float], taken: set[int]
+) -> Iterator[range]:
+    titles = [words[heading.first] for heading in page.headings]
+    matched = [0.0] * len(titles)
+    for term in terms:
+        for index in term.find(titles):
+            matched[index] += term.weight
+    # One word of a long query does not make a heading its subject.
+    enough = sum(term.weight for term in terms) / 3
+    candidates = [(m, h) for m, h in zip(matched, page.headings, strict=True) if m and m >= enough]
+    for _, heading in sorted(candidates, key=lambda pair: (-pair[0], -scores[pair[1].first])):
+        limit, stop = page.pieces[heading.first].start + SECTION_CHARS, heading.first
+        while stop < heading.stop and stop not in taken and page.pieces[stop].end <= limit:
+            stop += 1
+        while stop > heading.first and page.pieces[stop - 1].kind == "heading":
+            stop -= 1
+        if stop > heading.first:
+            yield range(heading.first, stop)
+
+
+def _seeds(page: Outline, words: list[str], terms: list[Term], scores: list[float]) -> list[int]:
+    worded = [index for index, text in enumerate(words) if text]
+    body = [index for index in worded if page.pieces[index].kind != "heading"] or worded
+    if any(scores):
+        matching = {index for term in terms for index in term.find(words)}
+        return sorted(matching.intersection(body) or body, key=lambda index: (-scores[index], index))
+    # Menus, captions and bylines seldom end as sentences do.
+    return [i for i in body if page.pieces[i].kind == "prose" and words[i].endswith(_SENTENCE_ENDS)] or body
+
+
+def _paragraph_around(page: Outline, index: int, taken: set[int]) -> range:
+    pieces, first, last = page.pieces, index, index
+
+    def may_join(left: int, new: int) -> bool:
+        if not 0 <= new < len(pieces) or new in taken or pieces[new].kind != pieces[index].kind:
+            return False
+        size = pieces[max(new, last)].end - pieces[min(new, first)].start
+        seam = page.text[pieces[left].start : pieces[left].end]
+        return size <= PASSAGE_CHARS and seam[len(seam.rstrip()) :].count("\n") < 2
+
+    while may_join(last, last + 1):
+        last += 1
+    while may_join(first - 1, first - 1):
+        first -= 1
+    return range(first, last + 1)

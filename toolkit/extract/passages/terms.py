@@ -17,9 +17,11 @@ MAX_QUERY_CHARS = 2000
 MAX_TERMS = 64
 
 _PREFIX = 6
+"""Words that share this many first letters count as related: a stemmer for every language."""
 _INFIX = 5
+"""A root this long also matches inside a word, for compounds and attached particles."""
 _LOOSE = 4
-_UNIGRAM = 0.5
+"""A root this long matches every word that it begins."""
 
 _HAN = "\u3400-\u9fff\U00020000-\U0003ffff"
 _SYLLABIC = _HAN + "\u3005\u3041-\u30fa\u30fc\uac00-\ud7a3"
@@ -28,7 +30,7 @@ _ALPHABETIC = "\u05d0-\u05ea\u0e01-\u109f\u1780-\u17d3"
 # \w leaves out the vowel signs of Indic scripts.
 _LETTER = rf"(?:[^\W_{_SYLLABIC}{_ALPHABETIC}]|[\u0900-\u0963\u0971-\u0df3])"
 _TOKEN = re.compile(rf"([{_SYLLABIC}]+)|([{_ALPHABETIC}]+)|({_LETTER}+)")
-_WORD_TAIL = re.compile(rf"{_LETTER}{{0,20}}")
+_SHORT_WORD = re.compile(rf"{_LETTER}{{1,40}}")
 _IDEOGRAPH = re.compile(f"[{_HAN}]")
 # Accents, Hebrew and Arabic vowel points, and soft hyphens: writers and searchers differ on them.
 _MARKS = re.compile("[\u00ad\u0300-\u036f\u0591-\u05bd\u05bf-\u05c7\u0640\u064b-\u065f]+")
@@ -48,24 +50,30 @@ class Term:
     """What every form of the term contains."""
     weight: float = 1
     stem: str | None = None
-    """Set when `text` is so short that a match must be checked against the whole word."""
+    """Set when `text` is too short to match just anywhere."""
+    is_word: bool = False
 
     def find(self, texts: Sequence[str]) -> list[int]:
         """Which of these folded texts hold the term."""
-        needle = self.text
-        found = [index for index, text in enumerate(texts) if needle in text]
-        if self.stem is None:
+        root = self.text
+        found = [index for index, text in enumerate(texts) if root in text]
+        if self.stem is None or not found:
             return found
-        stemmer = _stemmer(needle)
-        words = re.compile(rf"{needle}(?<!{_LETTER}{needle}){_LETTER}{{0,8}}+")
-        loose = len(needle) >= _LOOSE and not needle.isdigit()
-        return [
-            index
-            for index in found
-            if any(
-                loose or w == needle or stemmer.stemWord(w) == self.stem for w in words.findall(texts[index])
-            )
-        ]
+        starts = re.compile(f"{root}(?<![{_alphabet(root)}]{root})")
+        if len(root) >= _LOOSE and root.isalpha():
+            return [index for index in found if starts.search(texts[index])]
+        stem = _stemmer(root).stemWord
+        return [index for index in found if self.stem in map(stem, _words_at(starts, texts[index]))]
+
+
+def _alphabet(word: str) -> str:
+    """The characters that would make `word` part of a longer one, as a regex range."""
+    block = ord(word[0]) & ~0x7F
+    return f"{chr(block)}-{chr(block + 0x7F)}" if block else "a-z0-9"
+
+
+def _words_at(starts: re.Pattern[str], text: str) -> Iterator[str]:
+    return (word[0] for start in starts.finditer(text) if (word := _SHORT_WORD.match(text, start.start())))
 
 
 def fold(text: str) -> str:
@@ -84,29 +92,33 @@ def terms_of(query: str) -> list[Term]:
 
 def _terms(syllabic: str, alphabetic: str, word: str) -> Iterator[Term]:
     if word:
-        yield _word_term(word)
+        yield from _word_terms(word)
     elif alphabetic:
         yield from _grams(alphabetic, 3)
     else:
         yield from _grams(syllabic, 2)
-        yield from (Term(character, _UNIGRAM) for character in _IDEOGRAPH.findall(syllabic))
+        yield from (Term(character, weight=0.5) for character in _IDEOGRAPH.findall(syllabic))
 
 
 def _grams(run: str, size: int) -> Iterator[Term]:
     return (Term(run[at : at + size]) for at in range(max(1, len(run) - size + 1)))
 
 
-def _word_term(word: str) -> Term:
+def _word_terms(word: str) -> Iterator[Term]:
     stem: str = _stemmer(word).stemWord(word)
     root = stem
     while root not in word:  # A stem may end otherwise than its word: "happi" for "happy".
         root = root[:-1]
     root = root if len(root) > 1 else word
-    if len(root) >= _INFIX and root.isalpha():
-        return Term(root[:_PREFIX])
-    return Term(root, stem=stem)
+    if len(root) < _INFIX or root.isdigit():
+        yield Term(root, stem=stem, is_word=True)
+    elif len(root) <= _PREFIX:
+        yield Term(root, is_word=True)
+    else:
+        yield Term(root[:_PREFIX], weight=0.5, is_word=True)
+        yield Term(root, weight=0.5)
 
 
 def _stemmer(word: str) -> Stemmer.Stemmer:
     script = unicodedata.name(word[0], "").partition(" ")[0]
-    return Stemmer.Stemmer(_STEMMERS.get(script, "english"), 0)
+    return Stemmer.Stemmer(_STEMMERS.get(script, "english"))
