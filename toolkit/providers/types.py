@@ -8,6 +8,24 @@ from typing import Any, Literal
 Vertical = Literal["web", "news", "images"]
 Freshness = Literal["hour", "day", "week", "month", "year"]
 FailureKind = Literal["auth", "quota", "rate_limit", "blocked", "timeout", "unavailable", "junk", "request"]
+Filter = Literal[
+    "freshness",
+    "hour",  # a freshness of one hour; without it, that becomes a day
+    "date_range",
+    "end_date",  # without it, a date range keeps only its start
+    "include_domains",
+    "exclude_domains",
+    "filetype",
+    "country",
+    "language",
+    "similar_to",
+]
+Paging = Literal[
+    "none",  # an offset is met by asking for more hits and dropping the first
+    "offset",  # counts hits
+    "pages",  # counts pages of the size that was asked for
+    "tens",  # counts pages of about ten hits
+]
 
 
 @dataclass(frozen=True, slots=True)

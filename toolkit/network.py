@@ -1,0 +1,58 @@
+"""The proxy and certificate settings that apply to every outbound connection."""
+
+import ipaddress
+import os
+import ssl
+from functools import cache, lru_cache
+from urllib.parse import urlsplit
+from urllib.request import proxy_bypass_environment  # type: ignore[attr-defined]
+
+import certifi
+
+
+def ssl_context() -> ssl.SSLContext:
+    """Trusts the certificates that the environment names, or else the system's and certifi's."""
+    bundle = os.environ.get("SSL_CERT_FILE") or os.environ.get("REQUESTS_CA_BUNDLE")
+    return _context(bundle or None, os.environ.get("SSL_CERT_DIR") or None)
+
+
+@cache
+def _context(bundle: str | None, folder: str | None) -> ssl.SSLContext:
+    context = ssl.create_default_context(cafile=bundle, capath=folder)
+    if not bundle and not folder:
+        context.load_verify_locations(certifi.where())
+    return context
+
+
+def proxy_for(url: str) -> str | None:
+    """The proxy that `HTTP_PROXY`, `HTTPS_PROXY`, `ALL_PROXY` and `NO_PROXY` choose. Loopback has none."""
+    proxy = _variable("https_proxy" if url[:6].lower() == "https:" else "http_proxy") or _variable(
+        "all_proxy"
+    )
+    if not proxy:
+        return None
+    parts = urlsplit(url)
+    if _is_exempt(parts.hostname or "", parts.port, _variable("no_proxy")):
+        return None
+    return proxy if "://" in proxy else f"http://{proxy}"
+
+
+def _variable(name: str) -> str:
+    return (os.environ.get(name) or os.environ.get(name.upper(), "")).strip()
+
+
+@lru_cache(maxsize=1024)
+def _is_exempt(host: str, port: int | None, no_proxy: str) -> bool:
+    entries = [entry.strip().replace("*.", ".") for entry in no_proxy.split(",")]
+    if host == "localhost" or "*" in entries:
+        return True
+    if any(_in_network(host, network) for network in ("127.0.0.0/8", "::1", *entries)):
+        return True
+    return bool(proxy_bypass_environment(f"{host}:{port}" if port else host, {"no": ",".join(entries)}))
+
+
+def _in_network(host: str, network: str) -> bool:
+    try:
+        return ipaddress.ip_address(host) in ipaddress.ip_network(network.strip("[]"), strict=False)
+    except ValueError:
+        return False

@@ -1,0 +1,210 @@
+"""What a provider declares and implements. Everything that providers have in common happens around it."""
+
+import asyncio
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from contextlib import nullcontext
+from types import MappingProxyType
+from typing import Any, ClassVar, TypeVar
+
+import orjson
+
+from toolkit.http import Http, Request, Response
+from toolkit.providers.cleaning import clean_hits, clean_pages
+from toolkit.providers.failures import (
+    MAX_WAIT,
+    Refusal,
+    Reply,
+    Verdict,
+    describe,
+    kind_of_status,
+    usual_detail,
+    usual_wait,
+)
+from toolkit.providers.fields import pruned
+from toolkit.providers.pacing import Pace
+from toolkit.providers.types import Filter, Hit, Page, PageFailure, Paging, Query, Vertical
+from toolkit.redaction import DISTINCTIVE_LENGTH, MASK, spellings
+from toolkit.section import Section
+
+T = TypeVar("T")
+
+FIXED_PAGE = 10
+MAX_PAGES_BYTES = 8_000_000
+_INLINE_BYTES = 64_000
+"""A larger reply is read in a thread."""
+
+
+class Provider:
+    """A subclass states its facts and writes `request` and `parse`; for pages, `page_request` and `parse_pages`."""
+
+    name = ""
+    """Set from the config."""
+    summary = ""
+    base_url = ""
+    url_variables: tuple[str, ...] = ()
+    """Environment variables that may hold `base_url`."""
+    key_variables: tuple[str, ...] = ()
+    needs_key = True
+    key_header = "Authorization"
+    """`Authorization` carries the key as a bearer token, any other header carries it bare."""
+    timeout: float = 15
+    price: float = 0
+    """US dollars for a search at the list price; 0 when free or unknown."""
+    page_price: float = 0
+    at_once: int | None = None
+    """How many requests may be under way."""
+
+    guarded = False
+    """Chosen automatically only once that is allowed."""
+    explicit_only = False
+    """Never chosen automatically."""
+    last_resort = False
+    specialist = False
+    """Covers one site or field rather than the web."""
+
+    searches = True
+    verticals: tuple[Vertical, ...] = ("web",)
+    filters: tuple[Filter, ...] = ()
+    """What `request` applies. It is given a query that holds nothing else."""
+    operators: tuple[Filter, ...] = ()
+    """What is applied for it, as `site:`, `-site:` and `filetype:` in the query's text."""
+    countries: Collection[str] | None = None
+    """The only codes that it takes; None for any."""
+    languages: Collection[str] | None = None
+    max_count = 20
+    max_query_chars = 2000
+    max_query_words = 1000
+    paging: Paging = "none"
+    markup = False
+    """Whether its titles and snippets are HTML."""
+
+    urls_per_request = 0
+    """How many pages it reads in one request; 0 if it reads none."""
+
+    options: Section = Section()
+    """The defaults. A subclass puts an instance of its own model here."""
+    option_variables: ClassVar[Mapping[str, str]] = MappingProxyType({})
+    """The environment variable for an option that the config leaves out."""
+    extras: tuple[str, ...] = ()
+    """The options that a call's `extra` may set."""
+    tier = ""
+    """The option that decides the price."""
+    tiers: ClassVar[Mapping[str, float]] = MappingProxyType({})
+    """Each value of that option, with its cost as a multiple of `price`."""
+
+    def __init__(
+        self, http: Http, base_url: str, key: str, options: Section, secrets: Collection[str]
+    ) -> None:
+        self.http = http
+        self.base_url = base_url
+        self.key = key
+        self.options = options
+        self.pace = Pace(self.at_once) if self.at_once else None
+        distinctive = (secret for secret in secrets if len(secret) >= DISTINCTIVE_LENGTH)
+        self._echoes = [form.encode(errors="replace") for secret in distinctive for form in spellings(secret)]
+
+    @property
+    def extracts(self) -> bool:
+        return self.urls_per_request > 0
+
+    def lacks(self) -> str | None:
+        """What the operator must still set, if anything."""
+        if not self.base_url:
+            return " or ".join(("base_url", *self.url_variables[:1]))
+        if self.needs_key and not self.key:
+            return " or ".join(("api_key", *self.key_variables[:1]))
+        return None
+
+    def ignores(self, query: Query) -> Iterable[Filter]:
+        """Those of `filters` that it cannot apply to this particular query."""
+        return ()
+
+    def request(self, query: Query) -> Request:
+        raise NotImplementedError
+
+    def parse(self, data: Any, query: Query) -> Iterable[Hit]:
+        """Hits as they stand in the reply. Cleaning comes afterwards, and an exception counts as junk."""
+        raise NotImplementedError
+
+    def page_request(self, urls: Sequence[str]) -> Request:
+        raise NotImplementedError
+
+    def parse_pages(self, data: Any) -> Iterable[Page | PageFailure]:
+        """Pages and failures in any order. With one URL to a request, their `url` is not needed."""
+        raise NotImplementedError
+
+    def verdict(self, reply: Reply) -> Verdict:
+        """What the reply means, where its HTTP status does not say."""
+        return None
+
+    def detail(self, reply: Reply) -> str:
+        """The provider's own words for a failure."""
+        return usual_detail(reply)
+
+    def wait(self, reply: Reply) -> float | None:
+        """Seconds until the provider will serve again."""
+        return usual_wait(reply)
+
+    def decode(self, body: bytes) -> Any:
+        """The body as `parse` takes it. Raises ValueError for junk."""
+        return orjson.loads(body)
+
+    def headers(self) -> dict[str, str]:
+        if not self.key:
+            return {}
+        return {self.key_header: f"Bearer {self.key}" if self.key_header == "Authorization" else self.key}
+
+    def page(self, query: Query) -> int:
+        """The page that holds the query's offset, counting from 0."""
+        return query.offset // (FIXED_PAGE if self.paging == "tens" else query.count)
+
+    def get(self, path: str, params: dict[str, Any]) -> Request:
+        return Request(self.base_url + path, params=pruned(params), headers=self.headers())
+
+    def post(self, path: str, body: dict[str, Any]) -> Request:
+        return Request(self.base_url + path, json=pruned(body), headers=self.headers())
+
+    async def search(self, query: Query) -> list[Hit]:
+        """Override this only when a search is not one HTTP request."""
+        return await self.ask(self.request(query), lambda data: self.cleaned(self.parse(data, query), query))
+
+    async def extract(self, urls: Sequence[str]) -> list[Page | PageFailure]:
+        request = self.page_request(urls)
+        request.max_bytes = MAX_PAGES_BYTES
+        pages = await self.ask(request, lambda data: clean_pages(self.parse_pages(data), urls))
+        return pages or clean_pages((), urls)
+
+    def cleaned(self, hits: Iterable[Hit], query: Query) -> list[Hit]:
+        return clean_hits(hits, query.count, markup=self.markup)
+
+    async def ask(self, request: Request, read: Callable[[Any], list[T]]) -> list[T]:
+        """Send the request and `read` the decoded reply, unless that is a failure."""
+        async with self.pace or nullcontext():
+            response = await self.http.send(request, timeout=None)
+        if len(response.body) > _INLINE_BYTES:
+            return await asyncio.to_thread(self._interpret, response, read)
+        return self._interpret(response, read)
+
+    def _interpret(self, response: Response, read: Callable[[Any], list[T]]) -> list[T]:
+        body = response.body
+        for echo in self._echoes:
+            body = body.replace(echo, MASK.encode())
+        try:
+            data = self.decode(body)
+        except ValueError:
+            data = None
+        reply = Reply(response.status, response.headers, data)
+        verdict = self.verdict(reply) or kind_of_status(reply.status) or _usual_verdict(data)
+        if verdict is None:
+            return read(data)
+        if verdict == "empty":
+            return []
+        wait = self.wait(reply)
+        message = describe(verdict, reply.status, self.detail(reply))
+        raise Refusal(verdict, message, None if wait is None else min(wait, MAX_WAIT))
+
+
+def _usual_verdict(data: Any) -> Verdict:
+    if data is None:
+        return "junk"
+    return "unavailable" if isinstance(data, dict) and data.get("error") else None

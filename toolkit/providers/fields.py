@@ -1,0 +1,77 @@
+"""Finding values in a JSON reply that may have any shape."""
+
+from collections.abc import Iterable, Iterator
+from functools import lru_cache
+from typing import Any
+
+from toolkit.providers.types import Hit, ProviderError
+
+
+def pick(data: Any, path: str) -> Any:
+    """The first value that is not empty, or None. Dots join keys and indexes; `|` separates alternatives."""
+    for steps in _alternatives(path):
+        value = data
+        for step in steps:
+            if isinstance(value, dict):
+                value = value.get(step)
+            elif isinstance(value, list) and step.isdecimal() and int(step) < len(value):
+                value = value[int(step)]
+            else:
+                value = None
+        if value or value == 0:
+            return value
+    return None
+
+
+@lru_cache(maxsize=1024)
+def _alternatives(path: str) -> tuple[tuple[str, ...], ...]:
+    return tuple(tuple(part.strip().split(".")) for part in path.split("|") if part.strip())
+
+
+def listed(data: Any, path: str, *, required: bool = False) -> list[Any]:
+    """The list at `path`, or `data` itself for an empty path. Only a required one may not be missing."""
+    for step in path.split(".") if path else ():
+        if not isinstance(data, dict):
+            break
+        data = data.get(step)
+        if data is None and not required:
+            return []
+    else:
+        if isinstance(data, list):
+            return data
+    raise ProviderError("junk", f"the reply has no list at `{path}`" if path else "the reply is not a list")
+
+
+class Fields:
+    """Where a provider keeps each part of a hit, as paths for `pick`."""
+
+    def __init__(
+        self,
+        title: str = "title",
+        url: str = "url",
+        snippet: str = "snippet",
+        published: str = "",
+        source: str = "",
+        image_url: str = "",
+        thumbnail_url: str = "",
+    ) -> None:
+        self._paths = (title, url, snippet, published, source, image_url, thumbnail_url)
+
+    def hit(self, item: Any) -> Hit:
+        """The values as they came, of any type: they are checked when the hit is cleaned."""
+        values: list[Any] = [pick(item, path) if path else None for path in self._paths]
+        return Hit(*values)
+
+    def hits(self, items: Iterable[Any]) -> Iterator[Hit]:
+        return map(self.hit, items)
+
+
+def pruned(values: dict[str, Any]) -> dict[str, Any]:
+    """Without the entries, at any depth, that are None or an empty collection."""
+    kept = {}
+    for name, value in values.items():
+        if isinstance(value, dict):
+            value = pruned(value) or None
+        if value is not None and value != ():
+            kept[name] = value
+    return kept

@@ -1,0 +1,110 @@
+"""Fitting a query to what one provider can take, and noting what had to go."""
+
+import re
+from dataclasses import dataclass, replace
+from typing import Any
+
+from toolkit.providers.base import FIXED_PAGE, Provider
+from toolkit.providers.cleaning import shortened, visible
+from toolkit.providers.types import Filter, ProviderError, Query
+
+_FILTERS: tuple[Filter, ...] = (
+    *("freshness", "date_range", "include_domains", "exclude_domains"),
+    *("filetype", "country", "language", "similar_to"),
+)
+_OPERATORS: tuple[Filter, ...] = ("include_domains", "filetype", "exclude_domains")
+# These values end up in operators, cookies and host names, where anything else could be a command.
+_HOST = re.compile(r"[\w-]+(?:\.[\w-]+)*")
+_WORD = re.compile(r"[A-Za-z0-9]{1,10}")
+_CODE = re.compile(r"[a-z]{2,3}")
+
+
+@dataclass(slots=True)
+class Fit:
+    query: Query
+    unapplied: list[str]
+
+
+def fit(query: Query, provider: Provider) -> Fit:
+    """The query with only what the provider applies, and with its operators written into the text."""
+    ignored = set(provider.ignores(query))
+    unapplied: list[str] = []
+    changes: dict[str, Any] = {}
+    for name in _FILTERS:
+        if getattr(query, name) and (name in ignored or not _can_apply(name, query, provider)):
+            unapplied.append(name)
+            changes[name] = () if name.endswith("domains") else None
+    if query.vertical not in provider.verticals:
+        unapplied.append("vertical")
+        changes["vertical"] = "web"
+    if query.date_range and "date_range" not in changes:
+        changes["freshness"] = None
+        if "end_date" not in provider.filters:
+            unapplied.append("date_range")
+    elif query.freshness == "hour" and "freshness" not in changes and "hour" not in provider.filters:
+        unapplied.append("freshness")
+        changes["freshness"] = "day"
+    text = _with_operators(_fitted_text(query.text, provider, unapplied), query, provider, unapplied)
+    if text != query.text:
+        changes["text"] = text
+    return Fit(replace(query, **changes) if changes else query, unapplied)
+
+
+def _can_apply(name: Filter, query: Query, provider: Provider) -> bool:
+    if name not in provider.filters and name not in provider.operators:
+        return False
+    value = getattr(query, name)
+    if name in ("country", "language"):
+        known = provider.countries if name == "country" else provider.languages
+        return bool(_CODE.fullmatch(value)) and (known is None or value in known)
+    if name.endswith("domains"):
+        return all(map(_HOST.fullmatch, value))
+    return name != "filetype" or bool(_WORD.fullmatch(value))
+
+
+def _fitted_text(text: str, provider: Provider, unapplied: list[str]) -> str:
+    words = visible(text[: provider.max_query_chars * 4]).split()
+    fitted = shortened(" ".join(words[: provider.max_query_words]), provider.max_query_chars)
+    if len(fitted) < len(" ".join(words)):
+        unapplied.append("text")
+    return fitted
+
+
+def _with_operators(text: str, query: Query, provider: Provider, unapplied: list[str]) -> str:
+    for name in _OPERATORS:
+        if name in provider.operators and name not in unapplied and getattr(query, name):
+            longer = f"{text} {_operator(name, query)}"
+            if len(longer) <= provider.max_query_chars and longer.count(" ") < provider.max_query_words:
+                text = longer
+            else:
+                unapplied.append(name)
+    return text
+
+
+def _operator(name: Filter, query: Query) -> str:
+    if name == "filetype":
+        return f"filetype:{query.filetype}"
+    if name == "exclude_domains":
+        return " ".join(f"-site:{domain}" for domain in query.exclude_domains)
+    # Without OR, a page would have to be on all the sites at once.
+    return " OR ".join(f"site:{domain}" for domain in query.include_domains)
+
+
+def paged(query: Query, provider: Provider) -> tuple[Query, int]:
+    """The one request that covers most of the wanted hits, and how many of its hits to skip."""
+    offset, count, most = query.offset, query.count, provider.max_count
+    if provider.paging == "tens":
+        skip = offset % FIXED_PAGE
+        size = min(most, skip + count)
+    elif provider.paging == "offset":
+        skip, size = 0, min(most, count)
+    elif provider.paging == "pages" and offset + count > most:
+        size = max(range(most, 0, -1), key=lambda size: min(count, size - offset % size))
+        skip = offset % size
+    elif offset < most:
+        skip, size = offset, min(most, offset + count)
+    else:
+        raise ProviderError("request", f"it gives only its first {most} hits; lower the offset")
+    if size == count and not skip:
+        return query, 0
+    return replace(query, count=size, offset=offset - skip), skip

@@ -1,0 +1,118 @@
+"""Country and language codes in the forms that providers take."""
+
+from toolkit.providers.types import Query
+
+MARKET_COUNTRIES = frozenset(
+    [
+        "ar",
+        "at",
+        "au",
+        "be",
+        "br",
+        "ca",
+        "ch",
+        "cl",
+        "cn",
+        "de",
+        "dk",
+        "es",
+        "fi",
+        "fr",
+        "gb",
+        "hk",
+        "id",
+        "in",
+        "it",
+        "jp",
+        "kr",
+        "mx",
+        "my",
+        "nl",
+        "no",
+        "nz",
+        "ph",
+        "pl",
+        "pt",
+        "ru",
+        "sa",
+        "se",
+        "tr",
+        "tw",
+        "us",
+        "za",
+    ]
+)
+"""The closed list that Brave and You.com share."""
+MARKET_LANGUAGES = frozenset(
+    [
+        "ar",
+        "bg",
+        "bn",
+        "ca",
+        "cs",
+        "da",
+        "de",
+        "en",
+        "es",
+        "et",
+        "eu",
+        "fi",
+        "fr",
+        "gl",
+        "gu",
+        "he",
+        "hi",
+        "hr",
+        "hu",
+        "is",
+        "it",
+        "ja",
+        "kn",
+        "ko",
+        "lt",
+        "lv",
+        "ml",
+        "mr",
+        "ms",
+        "nb",
+        "nl",
+        "no",
+        "pa",
+        "pl",
+        "pt",
+        "ro",
+        "ru",
+        "sk",
+        "sl",
+        "sr",
+        "sv",
+        "ta",
+        "te",
+        "th",
+        "tr",
+        "uk",
+        "vi",
+        "zh",
+    ]
+)
+
+COUNTRY_NAMES = {
+    **{"ae": "united arab emirates", "ar": "argentina", "at": "austria", "au": "australia", "be": "belgium"},
+    **{"br": "brazil", "ca": "canada", "ch": "switzerland", "cl": "chile", "cn": "china", "co": "colombia"},
+    **{"de": "germany", "dk": "denmark", "eg": "egypt", "es": "spain", "fi": "finland", "fr": "france"},
+    **{"gb": "united kingdom", "gr": "greece", "hu": "hungary", "id": "indonesia", "ie": "ireland"},
+    **{"il": "israel", "in": "india", "it": "italy", "jp": "japan", "kr": "south korea", "mx": "mexico"},
+    **{"my": "malaysia", "ng": "nigeria", "nl": "netherlands", "no": "norway", "nz": "new zealand"},
+    **{"ph": "philippines", "pl": "poland", "pt": "portugal", "ro": "romania", "ru": "russia"},
+    **{"sa": "saudi arabia", "se": "sweden", "sg": "singapore", "th": "thailand", "tr": "turkey"},
+    **{"tw": "taiwan", "ua": "ukraine", "us": "united states", "vn": "vietnam", "za": "south africa"},
+}
+
+
+def market_language(query: Query) -> str | None:
+    """Those lists have no plain Chinese, Portuguese or Norwegian, so the country picks the variant."""
+    if query.language == "zh":
+        return "zh-hant" if query.country in ("tw", "hk") else "zh-hans"
+    if query.language == "pt":
+        return "pt-pt" if query.country == "pt" else "pt-br"
+    return "nb" if query.language == "no" else query.language

@@ -1,0 +1,81 @@
+"""Tavily search and extraction."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, ClassVar, Literal
+
+from toolkit.http import Request
+from toolkit.providers import periods
+from toolkit.providers.base import Provider
+from toolkit.providers.domains import unfit_domains
+from toolkit.providers.failures import Reply, Verdict
+from toolkit.providers.fields import Fields, listed, pick
+from toolkit.providers.locales import COUNTRY_NAMES
+from toolkit.providers.types import Filter, Hit, Page, PageFailure, Query
+from toolkit.section import Section
+
+_HIT = Fields(snippet="content", published="published_date")
+
+
+class Options(Section):
+    depth: Literal["ultra-fast", "fast", "basic", "advanced"] = "basic"
+    """`ultra-fast`, `fast`, `basic` (the default) or `advanced`, which costs double."""
+    topic: Literal["general", "finance"] = "general"
+    """`general` or `finance`."""
+    extract_depth: Literal["basic", "advanced"] = "basic"
+    """`basic` or `advanced`, which costs double."""
+
+
+class Tavily(Provider):
+    summary = "Search with long snippets; first for reading pages."
+    base_url = "https://api.tavily.com"
+    key_variables = ("TAVILY_API_KEY",)
+    timeout = 20
+    price = 0.008
+    page_price = 0.0016
+    verticals = ("web", "news")
+    filters = ("freshness", "date_range", "end_date", "include_domains", "exclude_domains", "country")
+    countries = COUNTRY_NAMES
+    max_query_chars = 400
+    urls_per_request = 20
+    options: Options = Options()
+    extras = ("depth", "topic")
+    tier = "depth"
+    tiers: ClassVar[Mapping[str, float]] = {"ultra-fast": 1, "fast": 1, "basic": 1, "advanced": 2}
+
+    def ignores(self, query: Query) -> Iterable[Filter]:
+        yield from unfit_domains(query, include=300, exclude=150)
+        if query.vertical == "news" or self.options.topic != "general":
+            yield "country"
+
+    def request(self, query: Query) -> Request:
+        first, last = periods.days(query) if query.date_range else (None, None)
+        return self.post(
+            "/search",
+            {
+                "query": query.text,
+                "max_results": query.count,
+                "search_depth": self.options.depth,
+                "topic": "news" if query.vertical == "news" else self.options.topic,
+                "time_range": query.freshness,
+                "start_date": first,
+                "end_date": last,
+                "include_domains": query.include_domains,
+                "exclude_domains": query.exclude_domains,
+                "country": COUNTRY_NAMES.get(query.country or ""),
+            },
+        )
+
+    def parse(self, data: Any, query: Query) -> Iterable[Hit]:
+        return _HIT.hits(listed(data, "results", required=True))
+
+    def verdict(self, reply: Reply) -> Verdict:
+        return "quota" if reply.status in (432, 433) else None
+
+    def page_request(self, urls: Sequence[str]) -> Request:
+        return self.post("/extract", {"urls": urls, "extract_depth": self.options.extract_depth})
+
+    def parse_pages(self, data: Any) -> Iterable[Page | PageFailure]:
+        for page in listed(data, "results", required=True):
+            yield Page(pick(page, "url"), pick(page, "title"), pick(page, "raw_content"))
+        for failure in listed(data, "failed_results"):
+            yield PageFailure(pick(failure, "url"), pick(failure, "error"))

@@ -1,0 +1,33 @@
+"""Keeping secrets out of text that someone else will read."""
+
+import re
+from collections.abc import Iterable
+from urllib.parse import quote, quote_plus
+
+MASK = "[redacted]"
+DISTINCTIVE_LENGTH = 8
+"""A shorter secret also occurs inside ordinary words, so it is masked only where it stands alone."""
+
+_URL_PASSWORD = re.compile(r"(://[^\s/:@]{0,256}:)[^\s/]{1,512}@")
+
+
+def redact(text: str, secrets: Iterable[str]) -> str:
+    """Mask each secret, plain or percent-encoded, and the password of any URL."""
+    # Longest first, so that a secret which contains another leaves nothing behind.
+    for secret in sorted(filter(None, secrets), key=len, reverse=True):
+        for form in spellings(secret):
+            if form not in text:
+                continue
+            if len(secret) >= DISTINCTIVE_LENGTH:
+                text = text.replace(form, MASK)
+            else:
+                text = re.sub(rf"(?<![^\W_]){re.escape(form)}(?![^\W_])", MASK, text)
+    return _URL_PASSWORD.sub(rf"\1{MASK}@", text) if "@" in text else text
+
+
+def spellings(secret: str) -> Iterable[str]:
+    """The secret as it may come back in a URL or in JSON."""
+    raw = secret.encode(errors="replace")
+    return dict.fromkeys(
+        (secret, quote(raw, safe=""), quote(raw), quote_plus(raw), secret.replace("/", "\\/"))
+    )
