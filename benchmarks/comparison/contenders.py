@@ -1,0 +1,84 @@
+"""The proxies that are compared. Each runs as processes of its own, so that its CPU is its own."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+
+from benchmarks.harness import litellm_proxy, servers
+from benchmarks.harness.apis import MESSAGES, RESPONSES
+from benchmarks.harness.load import Manner
+from benchmarks.harness.processes import HOST, Server, serve_module
+
+Start = Callable[[Path, str], contextlib.AbstractContextManager[list[Server]]]
+
+# Every kind of limit is checked, and none is reached.
+_LIMITS = {
+    "requests_per_minute": 10**7,
+    "concurrent_requests": 10**4,
+    "tokens_per_day": 10**12,
+    "tool_calls_per_day": 10**9,
+    "search_spend_per_month": 10**6,
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Contender:
+    about: str
+    start: Start
+    """From a folder and the stub's URL. The first server takes the requests, and the CPU of all counts."""
+    manner: Manner = field(default_factory=Manner)
+    searches: bool = True
+
+
+@contextlib.contextmanager
+def _seekgate(
+    folder: Path, stub_url: str, *, limits: bool = False, redis: bool = False
+) -> Iterator[list[Server]]:
+    config = servers.stub_config(stub_url, {"limits": _LIMITS} if limits else None)
+    with contextlib.ExitStack() as stack:
+        stores = [stack.enter_context(servers.redis(folder))] if redis else []
+        if stores:
+            config["store"] = f"redis://{HOST}:{stores[0].port}/0"
+        yield [stack.enter_context(servers.seekgate(folder, config)), *stores]
+
+
+def _alone(start: Callable[[Path, str], contextlib.AbstractContextManager[Server]]) -> Start:
+    @contextlib.contextmanager
+    def started(folder: Path, stub_url: str) -> Iterator[list[Server]]:
+        with start(folder, stub_url) as server:
+            yield [server]
+
+    return started
+
+
+CONTENDERS = {
+    "seekgate": Contender("chat completions, shipped defaults, a key among 1,000, tools injected", _seekgate),
+    "relay": Contender(
+        "a bare relay on FastAPI, aiohttp and orjson",
+        _alone(partial(serve_module, "benchmarks.harness.relay")),
+        Manner(search_tool="web_search"),
+    ),
+    "litellm": Contender(
+        f"LiteLLM {litellm_proxy.VERSION}, Python proxy with websearch_interception",
+        _alone(litellm_proxy.python_path),
+        Manner(search_tool="litellm_web_search"),
+    ),
+    "responses": Contender(
+        "Seekgate on /v1/responses, with store: false", _seekgate, Manner(RESPONSES, {"store": False})
+    ),
+    "responses-stored": Contender("the same, keeping each response", _seekgate, Manner(RESPONSES)),
+    "messages": Contender("Seekgate on /v1/messages", _seekgate, Manner(MESSAGES)),
+    "litellm-rust": Contender(
+        f"LiteLLM {litellm_proxy.VERSION}, Rust path on /v1/messages, to an Anthropic upstream",
+        _alone(litellm_proxy.rust_path),
+        Manner(MESSAGES, search_tool="none", reply_headers={"x-litellm-gateway": "rust"}),
+        searches=False,
+    ),
+    "sqlite-limits": Contender("Seekgate with all five limits set", partial(_seekgate, limits=True)),
+    "redis": Contender("Seekgate on Redis, whose CPU counts too", partial(_seekgate, redis=True)),
+    "redis-limits": Contender(
+        "the same with all five limits set", partial(_seekgate, limits=True, redis=True)
+    ),
+}

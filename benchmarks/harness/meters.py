@@ -1,0 +1,48 @@
+"""The CPU time and memory of whole process trees."""
+
+import contextlib
+import sys
+import time
+from collections.abc import Callable, Iterable
+
+import psutil
+
+from benchmarks.harness.processes import Server, tree
+
+
+def cpu_seconds(servers: Iterable[Server]) -> float:
+    """User and system time so far, of every thread and of every child, live or ended."""
+    return _total(servers, _cpu_seconds)
+
+
+def megabytes(servers: Iterable[Server]) -> float:
+    """Resident memory. Pages that several processes share count in each."""
+    return _total(servers, lambda process: process.memory_info().rss / 1e6)
+
+
+def wait_until_idle(servers: Iterable[Server], patience: float = 120) -> None:
+    """Wait for work that goes on after a server has begun to answer."""
+    deadline = time.monotonic() + patience
+    while time.monotonic() < deadline:
+        before = cpu_seconds(servers)
+        time.sleep(0.3)
+        if cpu_seconds(servers) - before < 0.01:
+            return
+
+
+def _total(servers: Iterable[Server], read: Callable[[psutil.Process], float]) -> float:
+    total = 0.0
+    for server in servers:
+        for process in tree(server.process.pid):
+            with contextlib.suppress(psutil.NoSuchProcess, OSError):  # it ended since the listing
+                total += read(process)
+    return total
+
+
+def _cpu_seconds(process: psutil.Process) -> float:
+    times = process.cpu_times()
+    ended_children = float(times.children_user + times.children_system)
+    if sys.platform == "linux":
+        # The id that clock_getcpuclockid(3) gives. It counts nanoseconds, where /proc counts 10 ms ticks.
+        return time.clock_gettime((~process.pid << 3) | 2) + ended_children
+    return float(times.user + times.system) + ended_children

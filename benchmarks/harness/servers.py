@@ -1,0 +1,70 @@
+"""Seekgate, the stub and Redis, each started as its users would start it."""
+
+import contextlib
+import hashlib
+import shutil
+import sys
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from ruamel.yaml import YAML
+
+from benchmarks.harness.load import KEY
+from benchmarks.harness.processes import HOST, Server, SetupError, free_port, serve, serve_module
+from benchmarks.harness.stub import MODEL
+
+SEEKGATE = Path(sys.executable).with_name("seekgate")
+
+
+def stub(folder: Path) -> contextlib.AbstractContextManager[Server]:
+    return serve_module("benchmarks.harness.stub", folder)
+
+
+def write_yaml(path: Path, content: Mapping[str, Any]) -> Path:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    YAML().dump(content, path)
+    return path
+
+
+def stub_config(stub_url: str, team: Mapping[str, Any] | None = None) -> dict[str, Any]:
+    """The shipped defaults, with search and extract granted, and `KEY` among 1,000 keys in 100 teams.
+
+    `team` holds more settings for the team that has `KEY`.
+    """
+    teams = {f"team-{n}": {"keys": [_hashed(f"{KEY}-{n}-{k}") for k in range(10)]} for n in range(100)}
+    teams["team-50"]["keys"][5] = _hashed(KEY)
+    teams["team-50"].update(team or {})
+    return {
+        "models": {MODEL: {"base_url": f"{stub_url}/v1", "api_key": "stub-upstream-key"}},
+        "providers": {"searxng": {"base_url": stub_url}},
+        "tools": {"profile": "web"},
+        "teams": teams,
+    }
+
+
+@contextlib.contextmanager
+def seekgate(
+    folder: Path, config: Mapping[str, Any], *, workers: int = 1, program: Path = SEEKGATE
+) -> Iterator[Server]:
+    """Unless the config names a store, it is the default SQLite file, under `folder`."""
+    port = free_port()
+    file = write_yaml(folder / "seekgate.yaml", config)
+    command = [str(program), "serve", "--config", str(file), "--port", str(port), "--workers", str(workers)]
+    with serve(command, port, folder, ready_path="/healthz") as server:
+        yield server
+
+
+@contextlib.contextmanager
+def redis(folder: Path, port: int | None = None) -> Iterator[Server]:
+    program = shutil.which("redis-server") or shutil.which("valkey-server")
+    if program is None:
+        raise SetupError("Install redis-server or valkey-server.")
+    port = port or free_port()
+    command = [program, "--bind", HOST, "--port", str(port), "--save", ""]
+    with serve(command, port, folder, ready_path=None) as server:
+        yield server
+
+
+def _hashed(key: str) -> str:
+    return f"sha256:{hashlib.sha256(key.encode()).hexdigest()}"

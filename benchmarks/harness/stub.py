@@ -1,0 +1,161 @@
+"""One server that plays the model (OpenAI's and Anthropic's formats) and the search provider (SearXNG's).
+
+`GET /counts` gives the requests served so far, and `GET /last` the latest body that the model received.
+"""
+
+import asyncio
+import re
+import sys
+from collections import Counter
+from collections.abc import Iterable
+from typing import Any
+
+import orjson
+import uvloop
+from aiohttp import web
+
+from benchmarks.harness import texts
+from benchmarks.harness.processes import HOST
+from benchmarks.harness.ticket import Ticket, mark_of
+
+Json = dict[str, Any]
+
+MODEL = "stub"
+_HEAD = {"id": "chatcmpl-stub", "created": 1_800_000_000, "model": MODEL, "system_fingerprint": "fp_stub"}
+_URL = re.compile(r"https://[\w./-]+")
+
+
+class Stub:
+    def __init__(self) -> None:
+        self._counts = Counter(model=0, search=0)
+        self._last = b"null"
+
+    def app(self) -> web.Application:
+        app = web.Application(client_max_size=64 << 20)
+        app.router.add_post("/v1/chat/completions", self._chat)
+        app.router.add_post("/v1/messages", self._messages)
+        app.router.add_route("*", "/search", self._search)
+        app.router.add_get("/last", self._show_last)
+        app.router.add_get("/counts", self._show_counts)
+        app.router.add_get("/healthz", self._show_counts)
+        return app
+
+    async def _show_last(self, _: web.Request) -> web.Response:
+        return web.Response(body=self._last, content_type="application/json")
+
+    async def _show_counts(self, _: web.Request) -> web.Response:
+        return _json(self._counts)
+
+    async def _search(self, request: web.Request) -> web.Response:
+        self._counts["search"] += 1
+        query = str((request.query or await request.post())["q"])
+        return _json({"query": query, "results": texts.hits(mark_of(query)), "unresponsive_engines": []})
+
+    async def _receive(self, request: web.Request) -> tuple[Json, Ticket, list[str]]:
+        self._counts["model"] += 1
+        self._last = await request.read()
+        body = orjson.loads(self._last)
+        questions = [message["content"] for message in body["messages"] if message["role"] == "user"]
+        ticket = Ticket.find(str(questions[-1]))
+        if ticket is None:
+            raise web.HTTPBadRequest(text="The last question holds no ticket.")
+        urls = set(_URL.findall(str(_tool_result(body) or "")))
+        return body, ticket, ticket.answer(len(questions), bool(body.get("tools")), list(urls))
+
+    async def _chat(self, request: web.Request) -> web.StreamResponse:
+        body, ticket, pieces = await self._receive(request)
+        prompt_tokens = (request.content_length or 0) // 4
+        usage = {"prompt_tokens": prompt_tokens, "completion_tokens": len(pieces)}
+        usage["total_tokens"] = sum(usage.values())
+        call = _search_call(body, ticket) if ticket.hits and _tool_result(body) is None else None
+        finish = "tool_calls" if call else "stop"
+        if not body.get("stream"):
+            message = {"content": None, "tool_calls": [call]} if call else {"content": "".join(pieces)}
+            choice = {"index": 0, "message": {"role": "assistant", **message}, "finish_reason": finish}
+            await asyncio.sleep(0 if call else len(pieces) * ticket.pause_ms / 1000)
+            return _json({**_HEAD, "object": "chat.completion", "choices": [choice], "usage": usage})
+        deltas: list[Json] = (
+            [{"tool_calls": [{"index": 0, **call}]}] if call else [{"content": piece} for piece in pieces]
+        )
+        closing = _chunk({}, finish)
+        if (body.get("stream_options") or {}).get("include_usage"):
+            closing += _data({**_HEAD, "object": "chat.completion.chunk", "choices": [], "usage": usage})
+        opening = _chunk({"role": "assistant", "content": ""})
+        pause_ms = 0 if call else ticket.pause_ms
+        return await _stream(request, opening, map(_chunk, deltas), closing + b"data: [DONE]\n\n", pause_ms)
+
+    async def _messages(self, request: web.Request) -> web.StreamResponse:
+        body, ticket, pieces = await self._receive(request)
+        usage = {"input_tokens": (request.content_length or 0) // 4, "output_tokens": len(pieces)}
+        message = {"id": "msg_stub", "type": "message", "role": "assistant", "model": MODEL, "usage": usage}
+        ending = {"stop_reason": "end_turn", "stop_sequence": None}
+        if not body.get("stream"):
+            return _json({**message, "content": [{"type": "text", "text": "".join(pieces)}], **ending})
+        opening = _event("message_start", message={**message, "content": [], "stop_reason": None})
+        opening += _event("content_block_start", index=0, content_block={"type": "text", "text": ""})
+        deltas = (
+            _event("content_block_delta", index=0, delta={"type": "text_delta", "text": piece})
+            for piece in pieces
+        )
+        closing = _event("content_block_stop", index=0) + _event("message_delta", delta=ending, usage=usage)
+        return await _stream(request, opening, deltas, closing + _event("message_stop"), ticket.pause_ms)
+
+
+def _tool_result(body: Json) -> Any:
+    last = body["messages"][-1]
+    return last["content"] if last["role"] == "tool" else None
+
+
+def _search_call(body: Json, ticket: Ticket) -> Json:
+    """A call of the search tool on offer, whatever the proxy has named it."""
+    names = [tool["function"]["name"] for tool in body.get("tools", ())]
+    name = next((name for name in names if "web_search" in name), None)
+    if name is None:
+        raise web.HTTPBadRequest(text="The ticket needs a search, but no search tool was offered.")
+    arguments = orjson.dumps({"query": ticket.query, "count": ticket.hits}).decode()
+    return {"id": f"call_{ticket.id}", "type": "function", "function": {"name": name, "arguments": arguments}}
+
+
+async def _stream(
+    request: web.Request, opening: bytes, events: Iterable[bytes], closing: bytes, pause_ms: int
+) -> web.StreamResponse:
+    response = web.StreamResponse(headers={"content-type": "text/event-stream"})
+    try:
+        await response.prepare(request)
+        await response.write(opening)
+        for event in events:
+            await response.write(event)
+            await asyncio.sleep(pause_ms / 1000)
+        await response.write_eof(closing)
+    except ConnectionError:
+        pass  # the proxy hung up, as it should when its own client does
+    return response
+
+
+def _json(value: object) -> web.Response:
+    return web.Response(body=orjson.dumps(value), content_type="application/json")
+
+
+def _data(value: Json) -> bytes:
+    return b"data: " + orjson.dumps(value) + b"\n\n"
+
+
+def _chunk(delta: Json, finish: str | None = None) -> bytes:
+    choice = {"index": 0, "delta": delta, "logprobs": None, "finish_reason": finish}
+    return _data({**_HEAD, "object": "chat.completion.chunk", "choices": [choice]})
+
+
+def _event(kind: str, **fields: object) -> bytes:
+    return f"event: {kind}\n".encode() + _data({"type": kind, **fields})
+
+
+if __name__ == "__main__":
+    web.run_app(
+        Stub().app(),
+        host=HOST,
+        port=int(sys.argv[1]),
+        backlog=4096,
+        access_log=None,
+        shutdown_timeout=1,
+        loop=uvloop.new_event_loop(),
+    )
