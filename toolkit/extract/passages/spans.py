@@ -84,7 +84,10 @@ def _seeds(page: Outline, words: list[str], terms: list[Term], scores: list[floa
     body = [index for index in worded if page.pieces[index].kind != "heading"] or worded
     if any(scores):
         matching = {index for term in terms for index in term.find(words)}
-        return sorted(matching.intersection(body) or body, key=lambda index: (-scores[index], index))
+        return sorted(
+            (i for i in body if i in matching or not matching.isdisjoint(page.pieces[i].heading)),
+            key=lambda index: -scores[index],
+        )
     # Menus, captions and bylines seldom end as sentences do.
     return [i for i in body if page.pieces[i].kind == "prose" and words[i].endswith(_SENTENCE_ENDS)] or body
 
