@@ -18,3 +18,12 @@ def matches(pattern: str, name: str) -> bool:
             return False
         start = found + len(piece)
     return True
+
+
+def overlap(one: str, other: str) -> bool:
+    """Whether some name fits both patterns."""
+    if "*" not in one or "*" not in other:
+        return matches(one, other) or matches(other, one)
+    first, second = one.casefold().split("*"), other.casefold().split("*")
+    starts_agree = first[0].startswith(second[0]) or second[0].startswith(first[0])
+    return starts_agree and (first[-1].endswith(second[-1]) or second[-1].endswith(first[-1]))

@@ -1,0 +1,91 @@
+"""The blocks that say who may do what: `tools`, `domains`, `teams` and `admin`."""
+
+import re
+from typing import Annotated, Literal, Self
+
+from pydantic import AfterValidator, Field, SecretStr, model_validator
+
+from gateway.config.keys import Key
+from gateway.governance.settings import LimitSettings
+from gateway.loop.settings import CitationSettings, LoopSettings, MemorySettings
+from policies.domains import DomainRules, domain_entry
+from policies.tools import Profile, ToolRules, check_entry, check_grant
+from toolkit.section import Section
+
+
+def _one_name(entry: str) -> str:
+    """Two names run together would match no tool, and so deny none."""
+    if not re.fullmatch(r"[\w*.:/@-]+", entry):
+        raise ValueError("must be one tool name, pattern or group, without spaces, commas or curly quotes")
+    return check_entry(entry)
+
+
+ToolEntry = Annotated[str, AfterValidator(_one_name)]
+Domain = Annotated[str, AfterValidator(domain_entry)]
+
+
+class ToolFilter(Section):
+    allow: list[ToolEntry] | None = None
+    """Only these tools pass, the client's own included: names, `*` patterns, `group:web` or `qveris`."""
+    deny: list[ToolEntry] = Field(default_factory=list)
+    """These tools never pass."""
+
+    def rules(self) -> ToolRules:
+        return ToolRules(allow=self.allow, deny=self.deny)
+
+
+class ToolSettings(ToolFilter):
+    profile: Profile | None = None
+    """Tools to inject. A team that sets its own takes no grants from the top."""
+    also_allow: list[Annotated[ToolEntry, AfterValidator(check_grant)]] = Field(default_factory=list)
+    """More gateway tools to inject."""
+    on_denied: Literal["reject", "strip"] = "reject"
+    """For a request that brings a filtered tool: answer 403, or remove the tool."""
+    tool_schema: Literal["brief", "full"] | None = Field(None, alias="schema")
+    """Another place to set `loop.schema`."""
+
+    def rules(self) -> ToolRules:
+        return ToolRules(self.profile, self.also_allow, self.allow, self.deny)
+
+    @model_validator(mode="after")
+    def _grants_can_take_effect(self) -> Self:
+        self.rules()
+        return self
+
+
+class DomainSettings(Section):
+    allow: list[Domain] | None = None
+    """Only these domains and their subdomains may appear in hits or be read."""
+    deny: list[Domain] = Field(default_factory=list)
+    """These domains and their subdomains never may."""
+
+    def rules(self) -> DomainRules:
+        return DomainRules(self.allow, self.deny)
+
+
+class TeamSettings(Section):
+    keys: list[Key] = Field(default_factory=list)
+    """The team's keys, plain or as `sha256:` and the hash. A team without one admits nobody."""
+    models: list[str] | None = None
+    """Names or `*` patterns of the models that the team may ask for. Default: all."""
+    providers: list[Annotated[str, AfterValidator(str.lower)]] | None = None
+    """The listed providers that may serve the team. Default: all."""
+    provider_keys: dict[str, Annotated[SecretStr, Field(min_length=1)]] = Field(default_factory=dict)
+    """The team's own keys by provider, used in place of the operator's."""
+    tools: ToolSettings = ToolSettings()
+    """The team's grants and filter, taken together with the top block."""
+    domains: DomainSettings = DomainSettings()
+    """The team's domain rules. The top block's apply too."""
+    limits: LimitSettings = LimitSettings()
+    """Limits on requests, tokens, tool calls and spend."""
+    loop: LoopSettings = LoopSettings()
+    """Values that replace those of the top `loop` block."""
+    citations: CitationSettings = CitationSettings()
+    """Values that replace those of the top `citations` block."""
+    memory: MemorySettings = MemorySettings()
+    """Values that replace those of the top `memory` block."""
+
+
+class AdminSettings(Section):
+    keys: list[Key] = Field(default_factory=list)
+    """Keys for the console, plain or as `sha256:` and the hash. They are not team keys."""

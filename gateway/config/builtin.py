@@ -1,0 +1,88 @@
+"""The config used when there is no file, made from the usual variables and a local Ollama."""
+
+from collections.abc import Mapping
+from typing import Any
+from urllib.parse import urlsplit
+
+import httpx
+
+from gateway.config.problems import ConfigError
+from toolkit.network import proxy_for, ssl_context
+from toolkit.providers import registry
+
+OLLAMA_CONTEXT = 4096
+"""Ollama's default. It silently drops what does not fit."""
+
+VENDORS = (
+    ("ANTHROPIC_API_KEY", "claude-*", "litellm", "anthropic/*"),
+    ("GEMINI_API_KEY", "gemini-*", "litellm", "gemini/*"),
+    ("XAI_API_KEY", "grok-*", "base_url", "https://api.x.ai/v1"),
+    ("DEEPSEEK_API_KEY", "deepseek-*", "base_url", "https://api.deepseek.com/v1"),
+    ("MISTRAL_API_KEY", "*stral-*", "base_url", "https://api.mistral.ai/v1"),
+    ("OPENROUTER_API_KEY", "*/*", "base_url", "https://openrouter.ai/api/v1"),
+)
+"""The key's variable, the names that go to the vendor, and the setting that reaches it."""
+
+
+def built_in_values(env: Mapping[str, str]) -> dict[str, Any]:
+    values: dict[str, Any] = {
+        "models": _models(env),
+        "providers": _providers(env),
+        "tools": {"profile": "web"},
+    }
+    if "SEEKGATE_API_KEY" in env:
+        if not env["SEEKGATE_API_KEY"].strip():
+            raise ConfigError("SEEKGATE_API_KEY is empty: give it a key, or unset it to serve loopback only")
+        values["teams"] = {"default": {"keys": [env["SEEKGATE_API_KEY"].strip()]}}
+    if admin_key := registry.first_set(["SEEKGATE_ADMIN_KEY"], env):
+        values["admin"] = {"keys": [admin_key]}
+    return values
+
+
+def _providers(env: Mapping[str, str]) -> dict[str, Any]:
+    found: dict[str, Any] = registry.from_environment(env)
+    if any(registry.provider_named(name).searches for name in found):
+        return found
+    return found | {name: {} for name in registry.KEYLESS}
+
+
+def _models(env: Mapping[str, str]) -> dict[str, Any]:
+    """Exact names come first and the catch-all last."""
+    ollama = {"base_url": f"{ollama_url(env)}/v1", "context_window": OLLAMA_CONTEXT}
+    local_names = ollama_models(ollama_url(env))
+    models: dict[str, Any] = dict.fromkeys(local_names or (), ollama)
+    for variable, pattern, setting, target in VENDORS:
+        if key := registry.first_set([variable], env):
+            models[pattern] = {setting: target, "api_key": key}
+    key = registry.first_set(["OPENAI_API_KEY"], env)
+    base_url = registry.first_set(["OPENAI_BASE_URL"], env)
+    if key or base_url:
+        models["*"] = {"base_url": base_url or "https://api.openai.com/v1", "api_key": key or None}
+    elif local_names is not None:
+        models["*"] = ollama
+    return models
+
+
+def ollama_url(env: Mapping[str, str]) -> str:
+    """`OLLAMA_HOST` may leave out the scheme, the host or the port."""
+    address = registry.first_set(["OLLAMA_HOST"], env).rstrip("/")
+    if "://" in address:
+        return address
+    try:
+        parts = urlsplit(f"//{address}")
+        host, port = parts.hostname or "0.0.0.0", parts.port or 11434
+    except ValueError:
+        raise ConfigError("OLLAMA_HOST must be an address such as 127.0.0.1:11434") from None
+    host = "127.0.0.1" if host in ("0.0.0.0", "::") else host
+    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+
+
+def ollama_models(url: str) -> list[str] | None:
+    """The names of the models that the Ollama there has, or None if none answers."""
+    try:
+        verify = ssl_context() if url.startswith("https") else False  # loading certificates is slow
+        reply = httpx.get(f"{url}/api/tags", timeout=1, proxy=proxy_for(url), verify=verify, trust_env=False)
+        names = [model["name"] for model in reply.json()["models"]]
+        return list(dict.fromkeys(form for name in names for form in (name.removesuffix(":latest"), name)))
+    except (httpx.HTTPError, httpx.InvalidURL, ValueError, LookupError, TypeError, AttributeError):
+        return None

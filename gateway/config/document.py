@@ -1,0 +1,84 @@
+"""A config file as text, and as YAML nodes that know their lines."""
+
+import hashlib
+import json
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+import yaml
+from yaml.composer import Composer
+
+from gateway.config.problems import ConfigError, Problem
+
+MAX_BYTES = 8_000_000
+
+
+@dataclass(frozen=True, slots=True)
+class Document:
+    path: Path
+    text: str
+    encoding: str
+
+    @classmethod
+    def read(cls, path: Path) -> "Document":
+        try:
+            with path.open("rb") as file:
+                data = file.read(MAX_BYTES + 1)
+        except FileNotFoundError:
+            raise ConfigError(f"{path}: no such file; `seekgate init` writes one") from None
+        except OSError as error:
+            raise ConfigError(f"{path}: cannot be read: {error.strerror}") from None
+        if len(data) > MAX_BYTES:
+            raise ConfigError(f"{path}: is larger than {MAX_BYTES // 1_000_000} MB")
+        encoding = json.detect_encoding(data)  # YAML takes the encodings that JSON takes
+        try:
+            return cls(path, data.decode(encoding), encoding)
+        except UnicodeDecodeError as error:
+            line = data.count(b"\n", 0, error.start) + 1
+            raise ConfigError(f"{path}:{line}: is not Unicode text: save the file as UTF-8") from None
+
+    @property
+    def text_hash(self) -> str:
+        return hashlib.sha256(self.text.encode()).hexdigest()
+
+    def parse(self) -> yaml.Node | None:
+        """Scalars stay text: the setting that takes one decides whether it is a number."""
+        try:
+            root: yaml.Node | None = yaml.compose(self.text, _Loader)
+            return root
+        except yaml.MarkedYAMLError as error:
+            problem = self._syntax_problem(error)
+        except yaml.reader.ReaderError as error:
+            line = self.text.encode().count(b"\n", 0, error.position) + 1
+            problem = Problem((), "remove the control character from this line", line)
+        except RecursionError:
+            problem = Problem((), "is nested too deeply")
+        raise ConfigError.listing(str(self.path), [problem])
+
+    def _syntax_problem(self, error: yaml.MarkedYAMLError) -> Problem:
+        """The parser's own text quotes the line, which may hold a secret."""
+        line = error.problem_mark.line if error.problem_mark else 0
+        text = "".join(self.text.splitlines()[line : line + 1])
+        cause = re.sub(r"(?<=alias) .*", "", error.problem or "")
+        fix = next((fix for sign, fix in _FIXES if re.search(sign, text)), _GENERAL_FIX)
+        if error.context_mark and error.context_mark.line != line:
+            cause += f" in what starts on line {error.context_mark.line + 1}"
+        return Problem((), f"not valid YAML ({cause}): {fix}", line + 1)
+
+
+class _Loader(Composer, yaml.CBaseLoader):
+    """The fast C parser under Python's composer, where deep nesting is an error and not a crash."""
+
+    def __init__(self, stream: str) -> None:
+        yaml.CBaseLoader.__init__(self, stream)
+        Composer.__init__(self)
+
+
+_GENERAL_FIX = "check the indentation, quotes and brackets, and that a space follows each colon"
+_FIXES = (
+    (r"^ *[\t\xa0]", "indent with plain spaces, not tabs"),
+    (r"^---", "keep one document in the file"),
+    (r"""[\[{,:]\s*\$\{.*\}.*[\]}]""", 'inside brackets, put a variable in quotes: ["${NAME}"]'),
+    (r"(^|[\[,:-])\s*\*", 'put a pattern that starts with * in quotes: "*_plus"'),
+)

@@ -1,0 +1,42 @@
+"""Team and admin keys. The gateway compares only their hashes."""
+
+import hashlib
+import re
+import secrets
+from typing import Annotated
+
+from pydantic import AfterValidator, SecretStr
+
+HASH_PREFIX = "sha256:"
+
+
+def new_key() -> str:
+    return f"sk-seekgate-{secrets.token_hex(24)}"
+
+
+def hash_of(key: str) -> str:
+    """The hash of a key that a client presents. One that looks like a hash is hashed like any other."""
+    return hashlib.sha256(key.strip().encode(errors="surrogatepass")).hexdigest()
+
+
+def is_hashed(entry: str) -> bool:
+    return entry.lower().startswith(HASH_PREFIX)
+
+
+def entry_hash(entry: str) -> str:
+    """The hash that an entry in the config stands for."""
+    return entry[len(HASH_PREFIX) :].strip().lower() if is_hashed(entry) else hash_of(entry)
+
+
+def _usable(key: SecretStr) -> SecretStr:
+    entry = key.get_secret_value()
+    if is_hashed(entry) and not re.fullmatch("[0-9a-f]{64}", entry_hash(entry)):
+        raise ValueError("a hash is sha256: and 64 hexadecimal digits; `seekgate keys make` writes one")
+    if entry_hash(entry) == hash_of(""):
+        raise ValueError("a key cannot be empty")
+    if not is_hashed(entry) and not re.fullmatch("[!-~]+", entry):
+        raise ValueError("a key is sent in a header, so it must be ASCII without spaces")
+    return key
+
+
+Key = Annotated[SecretStr, AfterValidator(_usable)]

@@ -1,0 +1,103 @@
+"""From a file and the environment to a checked config."""
+
+import re
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+from pydantic.alias_generators import to_snake
+from pydantic_core import ErrorDetails
+
+from gateway.config.builtin import built_in_values
+from gateway.config.document import Document
+from gateway.config.problems import ConfigError, Location, Problem, printable, suggest
+from gateway.config.reading import Reading, public_fields
+from gateway.config.references import broken_references
+from gateway.config.schema import Config, Source
+
+__all__ = ["DEFAULT_FILE", "ConfigError", "find_config", "load_config", "load_document"]
+
+DEFAULT_FILE = Path("seekgate.yaml")
+
+
+def find_config(option: Path | None, env: Mapping[str, str]) -> Path | None:
+    """A file that was asked for is returned even if it is missing, so that loading it fails."""
+    if asked := option or env.get("SEEKGATE_CONFIG", "").strip():
+        return Path(asked).expanduser()
+    return DEFAULT_FILE if DEFAULT_FILE.exists() or DEFAULT_FILE.is_symlink() else None
+
+
+def load_config(path: Path | None, env: Mapping[str, str]) -> Config:
+    """The config in the file, or the built-in one for None. Raises ConfigError with every problem."""
+    if path is None:
+        return _validate(built_in_values(env), Reading(env), "built-in config")
+    return load_document(Document.read(path), env)
+
+
+def load_document(document: Document, env: Mapping[str, str]) -> Config:
+    reading, root = Reading(env), document.parse()
+    try:
+        values = reading.value(root, Config) if root else {}
+    except RecursionError:
+        raise ConfigError(f"{document.path}: is nested too deeply, or its aliases never end") from None
+    config = _validate(values if isinstance(values, dict) else {}, reading, str(document.path))
+    keyless = {at[1]: name for at, name in reading.unset.items() if at[0] == "providers"}
+    for team in config.teams.values():
+        keyless = {provider: name for provider, name in keyless.items() if provider not in team.provider_keys}
+    warnings = [f"Provider {provider} is left out: set {name}." for provider, name in keyless.items()]
+    providers = {name: settings for name, settings in config.providers.items() if name not in keyless}
+    source = Source(document.text_hash, (*warnings, *_warnings(config, reading, env)))
+    return config.model_copy(update={"providers": providers}).loaded_from(source)
+
+
+def _validate(values: dict[str, Any], reading: Reading, source: str) -> Config:
+    problems = reading.problems + [
+        Problem(at, f"set the environment variable {name}: it is unset or empty")
+        for at, name in reading.unset.items()
+        if not _is_provider_key(at)
+    ]
+    try:
+        config = Config.model_validate(values)
+    except ValidationError as invalid:
+        # A value that was left out is already reported; that its block now lacks it is no news.
+        explained = {problem.location for problem in problems}
+        explained |= {at[:-1] for at in explained}
+        found = (_problem(error, reading) for error in invalid.errors())
+        problems += [problem for problem in found if problem.location not in explained]
+    if problems := problems + broken_references(values):
+        placed = (item._replace(line=item.line or reading.line_of(item.location)) for item in problems)
+        raise ConfigError.listing(source, placed)
+    return config
+
+
+def _is_provider_key(at: Location) -> bool:
+    return at == ("qveris", "api_key") or (
+        at[:1] == ("providers",) and at[2:3] in (("api_key",), ("secrets",))
+    )
+
+
+def _problem(error: ErrorDetails, reading: Reading) -> Problem:
+    at = error["loc"]
+    if error["type"] == "missing":
+        return Problem((*at[:-1], to_snake(str(at[-1]))), "is required")
+    if error["type"] == "extra_forbidden" and at[:-1] in reading.sections:
+        key = str(at[-1])
+        fix = suggest(to_snake(key), public_fields(reading.sections[at[:-1]]))
+        fix = "put a colon and a space after the key" if re.search("[:=]", key) else fix
+        return Problem((*at[:-1], printable(key)), f"unknown key: {fix}", reading.line_of(at))
+    message = error["msg"].removeprefix("Value error, ")
+    message = re.sub(
+        r"^(Input|String|Value) should|, unable to .*", lambda found: "must" * bool(found[1]), message
+    )
+    return Problem(tuple(step for step in at if step != "[key]"), message)
+
+
+def _warnings(config: Config, reading: Reading, env: Mapping[str, str]) -> Iterator[str]:
+    if name := reading.unset.get(("qveris", "api_key")):
+        yield f"qveris.api_key is empty: set {name}."
+    for name, team in config.teams.items():
+        if not team.keys:
+            yield f"Team {name} has no keys, so nobody can use it: run `seekgate keys make --team {name}`."
+    if env.get("SEEKGATE_API_KEY") and not config.teams:
+        yield 'SEEKGATE_API_KEY is not read when there is a config file: add "${SEEKGATE_API_KEY}" to a team.'

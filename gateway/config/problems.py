@@ -1,0 +1,45 @@
+"""What is wrong with a config, told so that the operator can fix it."""
+
+import re
+from collections.abc import Iterable
+from difflib import get_close_matches
+from typing import NamedTuple
+
+Location = tuple[str | int, ...]
+"""The keys and list positions that lead to a value."""
+
+
+class Problem(NamedTuple):
+    location: Location
+    message: str
+    line: int | None = None
+
+    def describe(self, source: str) -> str:
+        steps = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in self.location)
+        place = f"{source}:{self.line}" if self.line else source
+        return ": ".join(filter(None, [place, steps.removeprefix("."), self.message]))
+
+
+class ConfigError(Exception):
+    """The message has one line for each problem, and never a secret."""
+
+    @classmethod
+    def listing(cls, source: str, problems: Iterable[Problem]) -> "ConfigError":
+        ordered = sorted(problems, key=lambda problem: problem.line or 0)
+        return cls("\n".join(dict.fromkeys(problem.describe(source) for problem in ordered)))
+
+
+def suggest(name: str, choices: Iterable[str]) -> str:
+    """The nearest valid name, or else all of them."""
+    choices = list(choices)
+    if nearest := get_close_matches(name.lower(), choices, n=1):
+        return f"did you mean {nearest[0]}?"
+    return f"choose from {', '.join(choices)}" if choices else "there are none"
+
+
+def printable(name: str) -> str:
+    """A name that we do not know, unless it may be a secret typed in the wrong place."""
+    word = re.split("[:=]", name)[0]
+    if not re.fullmatch(r"[\w .*/-]{1,40}", word) or sum(map(str.isdigit, word)) > 3:
+        return "..."
+    return word if word == name else f"{word}..."

@@ -1,0 +1,185 @@
+"""YAML nodes to plain values, guided by the settings' types, forgiving how people write them."""
+
+import json
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from types import NoneType, UnionType
+from typing import Annotated, Any, Literal, Union, get_args, get_origin
+
+from pydantic import BaseModel
+from pydantic.fields import FieldInfo
+from yaml import MappingNode, Node, ScalarNode, SequenceNode
+
+from gateway.config.problems import Location, Problem
+
+_VARIABLE = re.compile(r"\$\$\{|\$\{\s*([A-Za-z_]\w*)\s*(?::-([^{}]*))?\}|\$\{")
+_JSON_SCALAR = re.compile(r"true|false|-?(0|[1-9][0-9]{0,30})(\.[0-9]+)?([eE][-+]?[0-9]{1,2})?")
+_LISTS = (list, tuple, set, frozenset, Sequence)
+_ABSENT: Any = object()
+_MAX_VALUES = 500_000  # aliases can multiply a small file
+
+
+class Reading:
+    """One pass over a file. What it cannot use it leaves out and reports, so that the rest is checked too."""
+
+    def __init__(self, env: Mapping[str, str]) -> None:
+        self._env = env
+        self.problems: list[Problem] = []
+        self.unset: dict[Location, str] = {}
+        """The variable that a value needs, where it is unset or empty."""
+        self.lines: dict[Location, int] = {}
+        self.sections: dict[Location, type[BaseModel]] = {}
+
+    def value(self, node: Node, annotation: Any, at: Location = ()) -> Any:
+        self.lines.setdefault(at, node.start_mark.line + 1)
+        if len(self.lines) > _MAX_VALUES:
+            raise RecursionError
+        kind = _kind_for(node, annotation)
+        if node.tag.startswith("!"):
+            return self._refuse(at, "YAML tags are not supported; write ${NAME} to read the environment")
+        if _is_null(node) and node.value and NoneType in get_args(annotation):
+            return None
+        if _node_class(kind) is MappingNode or (kind is Any and isinstance(node, MappingNode)):
+            return self._block(node, kind, at)
+        if _node_class(kind) is SequenceNode or (kind is Any and isinstance(node, SequenceNode)):
+            return self._list(node, (*get_args(kind), Any)[0], at)
+        if not isinstance(node, ScalarNode):
+            return self._refuse(at, "must be a single value, not a list or a block")
+        return self._scalar(node, kind, at)
+
+    def line_of(self, location: Location) -> int | None:
+        """The line of the value, or of the nearest block around it."""
+        while location and location not in self.lines:
+            location = location[:-1]
+        return self.lines.get(location)
+
+    def _block(self, node: Node, kind: Any, at: Location) -> Any:
+        if _is_section(kind):
+            self.sections[at] = kind
+        if _is_null(node):
+            return {}
+        if not isinstance(node, MappingNode):
+            return self._refuse(at, "must be a block of `name: value` lines, with a space after each colon")
+        block: dict[str, Any] = {}
+        seen: dict[str, int] = {}
+        for key, child, merged in self._pairs(node, at):
+            name, annotation = _entry(kind, key.value.strip())
+            if at == ("providers",) or at[2:] == ("provider_keys",):
+                name = name.lower()
+            identity = name if annotation is Any else name.casefold()
+            line = key.start_mark.line + 1
+            if identity not in seen:
+                seen[identity] = self.lines[*at, name] = line
+                value = None if annotation is None else self.value(child, annotation, (*at, name))
+                if value is not _ABSENT:
+                    block[name] = value
+            elif not merged:
+                message = f"is already set on line {seen[identity]}: keep one"
+                self.problems.append(Problem((*at, name), message, line))
+        return block
+
+    def _pairs(self, node: Node, at: Location) -> Iterator[tuple[ScalarNode, Node, bool]]:
+        """A block's own entries, then those that `<<` merges in."""
+        bases: list[Node] = []
+        for key, child in node.value:
+            if not isinstance(key, ScalarNode):
+                self._refuse(at, "has a list or a block where a name should be")
+            elif key.value == "<<":
+                bases += child.value if isinstance(child, SequenceNode) else [child]
+            else:
+                yield key, child, False
+        for base in bases:
+            if isinstance(base, MappingNode):
+                yield from ((key, child, True) for key, child, _ in self._pairs(base, at))
+            else:
+                self._refuse(at, "can merge only a block with <<")
+
+    def _list(self, node: Node, item: Any, at: Location) -> Any:
+        """A list whose entries are all commented out is empty, so that an `allow` fails closed."""
+        if isinstance(node, MappingNode):
+            return self._refuse(at, "must be a list, such as [one, two]")
+        if isinstance(node, ScalarNode) and not node.style and "," in node.value:
+            return self._refuse(at, "put several entries in brackets: [one, two]")
+        children = node.value if isinstance(node, SequenceNode) else [node]
+        values = [self.value(child, item, (*at, index)) for index, child in enumerate(children)]
+        kept = [index for index, value in enumerate(values) if value is not _ABSENT]
+        for position, index in enumerate(kept):
+            self.lines[*at, position] = self.lines[*at, index]
+        return [values[index] for index in kept]
+
+    def _scalar(self, node: ScalarNode, kind: Any, at: Location) -> Any:
+        if _is_null(node):
+            return None if kind is Any else _ABSENT
+        if kind is Any and not node.style and _JSON_SCALAR.fullmatch(node.value.lower()):
+            return json.loads(node.value.lower())
+        text = self._substitute(node.value, at)
+        if kind is Any or text is _ABSENT:
+            return text
+        choices = get_args(kind) if get_origin(kind) is Literal else ()
+        return next((choice for choice in choices if _fold(str(choice)) == _fold(text)), text.strip())
+
+    def _substitute(self, text: str, at: Location) -> Any:
+        """Variables are read after parsing, so nothing in their values is ever taken for YAML."""
+        pieces, end = [], 0
+        for found in _VARIABLE.finditer(text):
+            name, default = found.groups()
+            if found[0] == "${":
+                return self._refuse(at, "write a variable as ${NAME} or ${NAME:-default}; $${ is a plain ${")
+            value = self._env.get(name, "").strip() or default if name else "${"
+            if value is None:
+                self.unset[at] = name
+                return _ABSENT
+            pieces += [text[end : found.start()], value]
+            end = found.end()
+        return "".join(pieces) + text[end:]
+
+    def _refuse(self, at: Location, message: str) -> Any:
+        self.problems.append(Problem(at, message, self.line_of(at)))
+        return _ABSENT
+
+
+def public_fields(section: type[BaseModel]) -> dict[str, FieldInfo]:
+    """A section's settings under the names that a config file uses."""
+    return {field.alias or name: field for name, field in section.model_fields.items()}
+
+
+def alternatives(annotation: Any) -> list[Any]:
+    """The types that an annotation admits, without `None` and constraints."""
+    if get_origin(annotation) is Annotated:
+        return alternatives(get_args(annotation)[0])
+    if get_origin(annotation) in (Union, UnionType):
+        return [kind for member in get_args(annotation) for kind in alternatives(member)]
+    return [] if annotation is NoneType else [annotation]
+
+
+def _entry(kind: Any, key: str) -> tuple[str, Any]:
+    """The name and type of a block's entry. The type is None for a key that the section lacks."""
+    if not _is_section(kind):
+        return key, (Any, *get_args(kind))[-1]
+    for name, field in public_fields(kind).items():
+        if _fold(name) == _fold(key):
+            return name, field.annotation
+    return key, None
+
+
+def _kind_for(node: Node, annotation: Any) -> Any:
+    kinds = alternatives(annotation)
+    return next((kind for kind in kinds if _node_class(kind) is type(node)), kinds[0])
+
+
+def _node_class(kind: Any) -> type[Node]:
+    if _is_section(kind) or get_origin(kind) in (dict, Mapping):
+        return MappingNode
+    return SequenceNode if get_origin(kind) in _LISTS else ScalarNode
+
+
+def _is_section(kind: Any) -> bool:
+    return isinstance(kind, type) and issubclass(kind, BaseModel)
+
+
+def _is_null(node: Node) -> bool:
+    return isinstance(node, ScalarNode) and not node.style and node.value.lower() in ("", "~", "null")
+
+
+def _fold(name: str) -> str:
+    return name.lower().replace("_", "").replace("-", "").replace(" ", "")

@@ -1,0 +1,123 @@
+"""The whole config file."""
+
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Annotated
+from urllib.parse import unquote, urlsplit
+
+from pydantic import AfterValidator, BaseModel, Field, SecretStr, StringConstraints
+
+from gateway.config.access import AdminSettings, DomainSettings, TeamSettings, ToolFilter, ToolSettings
+from gateway.config.keys import is_hashed
+from gateway.governance.settings import ObservabilitySettings
+from gateway.loop.settings import CitationSettings, LoopSettings, MemorySettings
+from gateway.upstream.settings import UpstreamSettings
+from toolkit.section import Section
+from toolkit.settings import ToolkitSettings
+
+_SECRET_NAME = re.compile(r"(key|token|secret|password|credentials|authorization)$", re.IGNORECASE)
+_URL_PASSWORD = re.compile(r"://[^/@:]*:([^/]+)@|[?&]password=([^&]+)")
+
+
+def _store_url(url: str) -> str:
+    if not re.match(r"(sqlite|rediss?|valkeys?|unix)://.", url, re.IGNORECASE):
+        raise ValueError("must start with sqlite:///, redis:// or rediss://")
+    try:
+        _ = urlsplit(url).port
+    except ValueError:
+        raise ValueError("has a bad host or port; percent-encode any / ? or # in the password") from None
+    return url
+
+
+def _origin(origin: str) -> str:
+    origin = origin.lower().removesuffix("/")
+    if not re.fullmatch(r"\*|[a-z][a-z0-9+.-]*://[^/\s*]+", origin):
+        raise ValueError('must be an origin such as https://chat.example.com, with no path, or "*"')
+    return origin
+
+
+Name = Annotated[str, StringConstraints(min_length=1, max_length=200)]
+
+
+class ModelSettings(UpstreamSettings):
+    tools: ToolFilter = ToolFilter()
+    """A further filter on tools, for every team that uses this model."""
+
+
+class ServerSettings(Section):
+    user_header: str | None = Field(None, pattern=r"^[A-Za-z0-9_-]+$")
+    """A request header that names the end user, such as `X-OpenWebUI-User-Id`."""
+    cors_origins: list[Annotated[str, AfterValidator(_origin)]] = Field(default_factory=list)
+    """Origins of web pages that may call the gateway from a browser."""
+    max_body_mb: float = Field(32, gt=0, le=4096)
+    """Size of one request."""
+    shutdown_seconds: int = Field(60, ge=0)
+    """Time that running streams get to finish after SIGTERM."""
+
+
+@dataclass(frozen=True, slots=True)
+class Source:
+    """How a config was loaded."""
+
+    text_hash: str = ""
+    warnings: tuple[str, ...] = ()
+
+
+class Config(ToolkitSettings):
+    store: Annotated[str, AfterValidator(_store_url)] | None = Field(None, repr=False)
+    """`sqlite:///path`, or `redis://host:6379/0` for replicas. Default: SQLite in the user's data folder."""
+    models: dict[Name, ModelSettings] = Field(default_factory=dict)
+    """Upstreams by the name that clients send. A pattern such as `gpt-*` or `*` passes names through."""
+    loop: LoopSettings = LoopSettings()
+    """Caps and defaults of the tool loop."""
+    citations: CitationSettings = CitationSettings()
+    """How an answer shows its sources."""
+    memory: MemorySettings = MemorySettings()
+    """What later turns remember of earlier searches."""
+    tools: ToolSettings = ToolSettings()
+    """Grants and a filter for everyone."""
+    domains: DomainSettings = DomainSettings()
+    """Domain rules for everyone."""
+    teams: dict[Name, TeamSettings] = Field(default_factory=dict)
+    """Teams by name. With none, the gateway serves loopback only and takes any key."""
+    admin: AdminSettings = AdminSettings()
+    """The operator's access."""
+    server: ServerSettings = ServerSettings()
+    """The HTTP server."""
+    observability: ObservabilitySettings = ObservabilitySettings()
+    """Logs, audit records, metrics and traces."""
+
+    _source: Source = Source()
+
+    @property
+    def source(self) -> Source:
+        return self._source
+
+    def loaded_from(self, source: Source) -> "Config":
+        config = self.model_copy()
+        config._source = source
+        return config
+
+    def secrets(self) -> frozenset[str]:
+        """Every value that must never appear in a result, error or log."""
+        return frozenset(secret for secret in _secrets(self) if secret and not is_hashed(secret))
+
+
+def _secrets(value: object, name: str = "") -> Iterator[str]:
+    if isinstance(value, SecretStr):
+        yield value.get_secret_value()
+    elif isinstance(value, BaseModel):
+        for _, field in value:
+            yield from _secrets(field)
+    elif isinstance(value, Mapping):  # free-form options, where only the name tells
+        for key, item in value.items():
+            yield from _secrets(item, key)
+    elif isinstance(value, list | tuple):
+        for item in value:
+            yield from _secrets(item, name)
+    elif isinstance(value, str) and _SECRET_NAME.search(name):
+        yield value
+    elif isinstance(value, str) and (found := _URL_PASSWORD.search(value)):
+        password = found[1] or found[2]
+        yield from (password, unquote(password))

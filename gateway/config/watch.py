@@ -1,0 +1,86 @@
+"""Reloading the config while the gateway runs."""
+
+import asyncio
+import logging
+import signal
+from collections.abc import Awaitable, Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from gateway.config.document import Document
+from gateway.config.loader import load_config
+from gateway.config.problems import ConfigError
+from gateway.config.schema import Config
+
+logger = logging.getLogger(__name__)
+
+
+class Changes:
+    """Tells when a file's text has changed, however it was saved: in place, by rename or behind a link."""
+
+    def __init__(self, path: Path, current: Config | None = None) -> None:
+        self._path = path
+        self._reported = self._seen = current.source.text_hash if current else self._look()
+
+    def settled(self) -> bool:
+        """True once for each new text, at the second look that finds it: the first may catch half a save."""
+        previous, self._seen = self._seen, self._look()
+        if self._seen != previous or self._seen == self._reported:
+            return False
+        self._reported = self._seen
+        return True
+
+    def _look(self) -> str:
+        try:
+            return Document.read(self._path).text_hash
+        except ConfigError as error:
+            return str(error)
+
+
+async def watch(
+    path: Path | None,
+    env: Mapping[str, str],
+    apply: Callable[[Config], Awaitable[None]],
+    current: Config | None = None,
+    *,
+    interval: float = 0.5,
+) -> None:
+    """Apply each new config, for ever. With `current`, an edit made since it was loaded counts too."""
+    changes = Changes(path, current) if path else None
+    with _hangups() as hangup:
+        while True:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(hangup.wait(), interval if changes else None)
+            if hangup.is_set() or (changes and await asyncio.to_thread(changes.settled)):
+                hangup.clear()
+                await _reload(path, env, apply)
+
+
+async def _reload(
+    path: Path | None, env: Mapping[str, str], apply: Callable[[Config], Awaitable[None]]
+) -> None:
+    try:
+        config = await asyncio.to_thread(load_config, path, env)
+        await apply(config)
+    except ConfigError as error:
+        logger.error("The old config stays. %s", error)
+    except Exception:  # the watch must outlive it, or no later edit could revoke a key
+        logger.exception("The old config stays: the new one could not be applied.")
+    else:
+        logger.info("Reloaded the config.")
+        for warning in config.source.warnings:
+            logger.warning("%s", warning)
+
+
+@contextmanager
+def _hangups() -> Iterator[asyncio.Event]:
+    loop, hangup = asyncio.get_running_loop(), asyncio.Event()
+    try:
+        loop.add_signal_handler(signal.SIGHUP, hangup.set)
+    except (AttributeError, RuntimeError, ValueError):  # Windows, or not the main thread
+        yield hangup
+        return
+    try:
+        yield hangup
+    finally:
+        loop.remove_signal_handler(signal.SIGHUP)

@@ -1,0 +1,98 @@
+"""Who a key belongs to, and everything that follows for its requests."""
+
+from collections.abc import Mapping
+from typing import Any, TypeVar
+
+from gateway.config.access import TeamSettings, ToolSettings
+from gateway.config.keys import entry_hash, hash_of
+from gateway.config.schema import Config
+from gateway.loop.settings import LoopSettings
+from policies.patterns import matches
+from policies.tools import EXTRACT, ToolPolicy
+from toolkit.caller import Caller
+from toolkit.section import Section
+
+DEFAULT_TEAM = "default"
+
+_Settings = TypeVar("_Settings", bound=Section)
+
+
+class Team:
+    """A team's settings, resolved against the top of the config."""
+
+    def __init__(self, name: str, settings: TeamSettings, config: Config) -> None:
+        self.name = name
+        self.settings = settings
+        self.limits = settings.limits
+        self.on_denied = _override(config.tools, settings.tools).on_denied
+        self.loop = _override(_loop(config.loop, config.tools), _loop(settings.loop, settings.tools))
+        self.citations = _override(config.citations, settings.citations)
+        self.memory = _override(config.memory, settings.memory)
+        self._config = config
+        self._policies: dict[str | None, ToolPolicy] = {}
+        self._caller_fields: Mapping[str, Any] = {
+            "scope": name,
+            "domains": tuple(filter(None, [config.domains.rules(), settings.domains.rules()])),
+            "providers": None if settings.providers is None else frozenset(settings.providers),
+            "provider_keys": {name: key.get_secret_value() for name, key in settings.provider_keys.items()},
+            "may_read_pages": EXTRACT in self.policy().granted,
+        }
+
+    def may_use(self, model_name: str) -> bool:
+        allowed = self.settings.models
+        return allowed is None or any(matches(pattern, model_name) for pattern in allowed)
+
+    def policy(self, model_entry: str | None = None) -> ToolPolicy:
+        """The tool policy with one entry under `models`, or with no model, as on REST and MCP."""
+        if model_entry not in self._policies:
+            config = self._config
+            self._policies[model_entry] = ToolPolicy(
+                config.tools.rules(),
+                self.settings.tools.rules(),
+                None if model_entry is None else config.models[model_entry].tools.rules(),
+                has_teams=bool(config.teams),
+            )
+        return self._policies[model_entry]
+
+    def caller(self, **fields: Any) -> Caller:
+        return Caller(**{**self._caller_fields, **fields})
+
+
+class Teams:
+    """The teams of one config.
+
+    Only a config with no teams at all is open, and only if `may_open`: a reload passes the previous
+    `open`, so that removing the last team shuts everyone out instead of letting everyone in.
+    """
+
+    def __init__(self, config: Config, *, may_open: bool = True) -> None:
+        self.open = may_open and not config.teams
+        teams = {DEFAULT_TEAM: TeamSettings()} if self.open else config.teams
+        self.by_name = {name: Team(name, settings, config) for name, settings in teams.items()}
+        self._by_hash = {
+            entry_hash(key.get_secret_value()): team
+            for team in self.by_name.values()
+            for key in team.settings.keys
+        }
+        self._admin_hashes = {entry_hash(key.get_secret_value()) for key in config.admin.keys}
+
+    @property
+    def has_keys(self) -> bool:
+        return bool(self._by_hash)
+
+    def authenticate(self, key: str | None) -> Team | None:
+        if self.open:
+            return self.by_name[DEFAULT_TEAM]
+        # Looking up a hash, not the key, leaves nothing to learn from the time it takes.
+        return self._by_hash.get(hash_of(key)) if key else None
+
+    def is_admin(self, key: str | None) -> bool:
+        return key is not None and hash_of(key) in self._admin_hashes
+
+
+def _override(top: _Settings, team: _Settings) -> _Settings:
+    return top.model_copy(update={name: getattr(team, name) for name in team.model_fields_set})
+
+
+def _loop(loop: LoopSettings, tools: ToolSettings) -> LoopSettings:
+    return loop.model_copy(update={"tool_schema": tools.tool_schema}) if tools.tool_schema else loop
