@@ -6,7 +6,12 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, Field, SecretStr, model_validator
 
+from policies.domains import domain_entry
 from toolkit.section import BaseUrl, Section
+
+MAX_CALL_SECONDS = 300
+MAX_LIMIT = 100
+MAX_RESPONSE_BYTES = 4_000_000
 
 
 def _endpoint(url: str) -> str:
@@ -23,14 +28,16 @@ class QverisSettings(Section):
     """Default: `QVERIS_API_KEY`. Without a key the three tools do not exist."""
     base_url: Endpoint | None = None
     """Default: `QVERIS_BASE_URL`, then `https://qveris.ai/api/v1`. The key never chooses it."""
-    search_limit: int = Field(10, ge=1, le=100)
+    search_limit: int = Field(10, ge=1, le=MAX_LIMIT)
     """Tools that a discovery returns when the call sets no `limit`."""
     search_timeout_seconds: float = Field(5, gt=0)
     """Time for a discovery or an inspection."""
-    execute_timeout_seconds: float = Field(60, gt=0, le=300)
+    execute_timeout_seconds: float = Field(60, gt=0, le=MAX_CALL_SECONDS)
     """Time for a paid call that sets no `timeout_seconds`."""
-    max_response_size: int = Field(20_480, ge=1)
+    max_response_size: int = Field(20_480, ge=1, le=MAX_RESPONSE_BYTES)
     """Bytes of a paid call's data above which QVeris cuts it, when the call sets no other size."""
+    max_result_chars: int = Field(30_000, ge=500)
+    """How much of a paid call's data a model is shown."""
     discover_cache_ttl_seconds: float = Field(90, ge=0)
     """How long the same query and limit get the same discovery; 0 turns the cache off."""
     provenance_ttl_seconds: float = Field(1800, gt=0)
@@ -47,7 +54,7 @@ class QverisSettings(Section):
     """The largest such download."""
     full_content_timeout_seconds: float = Field(30, gt=0)
     """Time for such a download."""
-    full_content_hosts: list[str] | None = None
+    full_content_hosts: list[Annotated[str, AfterValidator(domain_entry)]] | None = None
     """Domains it may come from. Default: `qveris.ai` or `qveris.cn`, whichever `base_url` is under."""
 
     @model_validator(mode="before")

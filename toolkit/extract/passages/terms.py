@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 
-import Stemmer
+import Stemmer  # type: ignore[import-not-found]
 
 from toolkit.extract.passages.stopwords import STOPWORDS
 

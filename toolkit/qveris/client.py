@@ -1,0 +1,115 @@
+"""The QVeris API: one request for each question, and never a second."""
+
+import hmac
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import orjson
+from pydantic import TypeAdapter, ValidationError
+
+from toolkit.http import Http, Request
+from toolkit.providers.cleaning import clean_text
+from toolkit.providers.failures import Reply, describe, kind_of_status, usual_detail, usual_wait
+from toolkit.providers.fields import pick
+from toolkit.providers.types import Attempt, FailureKind, ProviderError
+from toolkit.qveris.settings import MAX_RESPONSE_BYTES, Endpoint, QverisSettings
+from toolkit.redaction import DISTINCTIVE_LENGTH, MASK, redact, spellings
+
+DEFAULT_URL = "https://qveris.ai/api/v1"
+PROVIDER = "qveris"
+
+# Data that was paid for must not be lost because escapes and the envelope made it longer.
+_MAX_REPLY_BYTES = 4 * MAX_RESPONSE_BYTES
+
+
+@dataclass(slots=True)
+class Exchange:
+    seconds: float
+    status: int | None = None
+    """None when no whole reply came."""
+    data: dict[str, Any] = field(default_factory=dict)
+    detail: str = ""
+    """What the reply says went wrong."""
+    error: ProviderError | None = None
+
+    def fail(self, kind: FailureKind, retry_after: float | None = None) -> None:
+        self.error = ProviderError(kind, describe(kind, self.status or 0, self.detail), retry_after)
+
+    def attempt(self, *, empty: bool = False) -> Attempt:
+        if self.error:
+            return Attempt(PROVIDER, self.error.kind, self.seconds, str(self.error))
+        return Attempt(PROVIDER, "empty" if empty else "ok", self.seconds)
+
+    def failure(self) -> dict[str, Any]:
+        """The full result of an exchange that failed."""
+        result: dict[str, Any] = {"status": "failed", "results": [], "error": f"QVeris: {self.error}"}
+        if self.error and self.error.retry_after is not None:
+            result["retry_after"] = self.error.retry_after
+        return result
+
+
+class Client:
+    def __init__(self, key: str, base_url: str, http: Http) -> None:
+        self._key = key
+        self.base_url = base_url
+        self._http = http
+
+    def digest(self, *values: Any) -> str:
+        """A name for the values that reveals nothing of them and changes with the key and the endpoint."""
+        message = orjson.dumps([self.base_url, values], option=orjson.OPT_SORT_KEYS)
+        return hmac.digest(self._key.encode(), message, "sha256")[:8].hex()
+
+    async def post(
+        self, path: str, body: Mapping[str, Any], timeout: float, params: Mapping[str, str] | None = None
+    ) -> Exchange:
+        headers = {"Authorization": f"Bearer {self._key}"}
+        request = Request(self.base_url + path, params, body, headers=headers, max_bytes=_MAX_REPLY_BYTES)
+        started = time.perf_counter()
+        try:
+            response = await self._http.send(request, timeout)
+        except ProviderError as error:
+            return Exchange(time.perf_counter() - started, error=error)
+        reply = Reply(response.status, response.headers, self._decoded(response.body))
+        exchange = Exchange(time.perf_counter() - started, reply.status, reply.data, self._detail(reply))
+        if kind := kind_of_status(reply.status):
+            exchange.fail(kind, usual_wait(reply))
+        return exchange
+
+    def without_key(self, body: bytes) -> bytes:
+        """For replies that quote the request. `redact` is for prose: it could run across JSON's quotes."""
+        if len(self._key) >= DISTINCTIVE_LENGTH:
+            for form in spellings(self._key):
+                body = body.replace(form.encode(), MASK.encode())
+        return body
+
+    def _decoded(self, body: bytes) -> dict[str, Any]:
+        try:
+            data = orjson.loads(self.without_key(body))
+        except ValueError:
+            return {}
+        return data if isinstance(data, dict) else {}
+
+    def _detail(self, reply: Reply) -> str:
+        detail = reply.text("error_message") or usual_detail(reply)
+        if problem := reply.text("details.0.msg"):
+            place = clean_text(pick(reply.data, "details.0.loc"), 100).replace(" … ", ".")
+            detail = f"{detail} ({place}: {problem})"
+        return redact(detail[:1000], [self._key])
+
+
+def connect(settings: QverisSettings, env: Mapping[str, str], http: Http) -> Client | None:
+    """None without a key."""
+    listed = settings.api_key.get_secret_value().strip() if settings.api_key else ""
+    if not (key := listed or env.get("QVERIS_API_KEY", "").strip()):
+        return None
+    return Client(key, settings.base_url or _endpoint(env.get("QVERIS_BASE_URL", "").strip()), http)
+
+
+def _endpoint(url: str) -> str:
+    try:
+        return TypeAdapter[str](Endpoint).validate_python(url) if url else DEFAULT_URL
+    except ValidationError as error:
+        # Not pydantic's message, which quotes the URL and any password in it.
+        raise ValueError(f"QVERIS_BASE_URL {error.errors()[0]['ctx']['error']}") from None
