@@ -11,11 +11,12 @@ LONGEST = 500
 _SHORTEST = 70
 _BLANK_LINES = 16
 
+# A line too long to be a label is prose, so that it can be cut.
 # Patterns start at a line break rather than at ^, which the regex engine finds several times faster.
 _STRUCTURE = re.compile(
     r"\n(?:(?P<heading>#{1,6})[ \t][^\n]{1,300}+(?![^\n])"
-    r"|[ \t]*+(?P<fence>`{3,}+(?![^\n`]*+`)|~{3,}+)[^\n]*+"
-    r"|(?P<header>\|[^\n]*+\n\|[ :]*+-[-|: \r]*+(?![^\n]))(?:\n\|[^\n]*+)*+)"
+    r"|[ \t]*+(?P<fence>`{3,}+(?![^\n`]*+`)|~{3,}+)[^\n]{0,200}+(?![^\n])"
+    r"|(?P<header>\|[^\n]{1,1000}+\n\|[ :]*+-[-|: \r]*+(?![^\n]))(?:\n\|[^\n]*+)*+)"
 )
 _FENCE = re.compile(r"\n[ \t]*+(`{3,}+|~{3,}+)[ \t\r]*+(?![^\n])")
 _SENTENCE_END = re.compile(

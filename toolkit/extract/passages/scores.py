@@ -17,6 +17,8 @@ _HEADING = 0.5
 """How much of an occurrence in a heading reaches its section."""
 _PHRASE = 0.3
 """The weight of two of the query's words standing close together, in its order."""
+_INTRODUCED = 0.9
+"""How much of its score a sentence that ends in a colon lends to what follows."""
 _BACK_MATTER = 0.4
 """What is left of a score in a list of sources, whose titles repeat a topic without answering."""
 
@@ -50,11 +52,25 @@ def relevance(page: Outline, words: list[str], terms: list[Term]) -> list[float]
         scores = [
             s + weight * f / (f + _SATURATION) if f else s for s, f in zip(scores, frequency, strict=False)
         ]
-    for first, stop in sections.items():
-        if _SOURCES.fullmatch(words[first]) and not any(term.text in words[first] for term in terms):
-            scores[first:stop] = [score * _BACK_MATTER for score in scores[first:stop]]
+    _follow_colons(page, words, scores)
+    _demote_sources(page, words, terms, scores)
     best = max(scores, default=0) or 1
     return [score / best for score in scores]
+
+
+def _follow_colons(page: Outline, words: list[str], scores: list[float]) -> None:
+    """A sentence that ends in a colon is of no use without the code, table or list that it introduces."""
+    for index, text in enumerate(words[:-2]):
+        if text.endswith(":") and page.pieces[index].kind == "prose":
+            after = index + 2 if index + 1 in page.pieces[index + 1].frame else index + 1
+            scores[after] = max(scores[after], scores[index] * _INTRODUCED)
+
+
+def _demote_sources(page: Outline, words: list[str], terms: list[Term], scores: list[float]) -> None:
+    for heading in page.headings:
+        title, section = words[heading.first], slice(heading.first, heading.stop)
+        if _SOURCES.fullmatch(title) and not any(term.text in title for term in terms):
+            scores[section] = [score * _BACK_MATTER for score in scores[section]]
 
 
 def _matches(words: list[str], terms: list[Term]) -> Iterator[tuple[float, list[int]]]:

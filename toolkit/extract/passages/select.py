@@ -53,9 +53,10 @@ def _take_best(selection: "_Selection", words: list[str], ranking: list[int]) ->
         if piece.kind == "prose" and words[index] in said:
             continue
         said.add(words[index])
-        choices = [(index, *piece.frame, *piece.heading)]
+        frame, heading = selection.affordable(piece.frame), selection.affordable(piece.heading)
+        choices = [(index, *frame, *heading)]
         if selection.is_empty:
-            choices += [(index, *piece.frame), (index,)]
+            choices += [(index, *frame), (index,)]
         misses += not any(map(selection.add, choices))
         if misses == _TRIES:
             return
@@ -73,6 +74,7 @@ class _Selection:
     def __init__(self, page: Outline, budget: int) -> None:
         self.page = page
         self._kept: set[int] = set()
+        self._budget = budget
         self._room = budget - _GAP_COST
 
     @property
@@ -81,6 +83,11 @@ class _Selection:
 
     def follows(self, index: int) -> bool:
         return not self._is_left_out(index - 1)
+
+    def affordable(self, context: tuple[int, ...]) -> tuple[int, ...]:
+        """The context, or none if it would take most of the budget."""
+        size = sum(self.page.pieces[index].end - self.page.pieces[index].start for index in context)
+        return context if size <= self._budget / 2 else ()
 
     def add(self, indexes: Iterable[int]) -> bool:
         """Keep all of these pieces, or none if they do not fit."""

@@ -122,9 +122,29 @@ def test_code_keeps_its_heading_its_fences_and_its_indentation():
     assert lines[-3:] == [GAP, "````", GAP]
 
 
+def test_a_sentence_that_ends_in_a_colon_brings_what_it_introduces():
+    recipe = (
+        "To uninstall the daemon for good, run this one command from any folder at all:\n\n```\nrm -r x\n```"
+    )
+    assert recipe in select(buried(recipe) + buried("The daemon is small.") * 3, "uninstall daemon", 200)
+
+
 def test_the_answer_comes_alone_when_its_context_does_not_fit():
     text = f"## {'Long title ' * 25}\n\n{buried('Otters eat crabs.')}"
     assert "Otters eat crabs." in select(text, "otters", 200)
+
+
+@pytest.mark.parametrize("frame", ["| {} |\n|---|\n| a |\n", "```{}\ncode\n```\n", "# {}\n\nBody.\n"])
+def test_a_page_written_into_a_header_row_fence_or_heading_is_still_searched(frame):
+    text = frame.format(buried("Otters eat crabs.").replace("\n\n", " "))
+    assert "Otters eat crabs." in select(text, "otters", 400)
+
+
+def test_rows_come_without_a_header_row_that_would_crowd_them_out():
+    rows = "".join(f"| Town{n} | {n * 7} |\n" for n in range(400))
+    kept = select(f"| {'Long label ' * 60} | b |\n|---|---|\n{rows}", "town50 town350", 400)
+    assert "| Town50 |" in kept
+    assert "| Town350 |" in kept
 
 
 def test_wrapped_lines_of_a_pdf_do_not_end_a_passage():
