@@ -87,7 +87,9 @@ class Client:
     def _decoded(self, body: bytes) -> dict[str, Any]:
         try:
             data = orjson.loads(self.without_key(body))
-        except ValueError:
+            # orjson reads deeper nesting than it writes, and a result adds a few levels of its own.
+            orjson.dumps([[[[[[[[data]]]]]]]])
+        except (orjson.JSONDecodeError, orjson.JSONEncodeError):
             return {}
         return data if isinstance(data, dict) else {}
 
