@@ -49,11 +49,21 @@ class Preferences(Section):
 
     def allows(self, account: "Account") -> bool:
         """Whether the account may serve a call that does not name it."""
-        name = account.name
+        name, provider = account.name, account.provider
+        if provider.explicit_only or (provider.guarded and name not in self.auto_allow):
+            return False
+        return self.permits(name)
+
+    def permits(self, name: str) -> bool:
+        """Whether nothing here keeps automatic traffic away from the provider."""
         if name in self.disabled or (self.profile == "self_hosted" and name not in SELF_HOSTED):
             return False
-        provider = account.provider
-        return self.auto_allow.get(name, not (provider.guarded or provider.explicit_only))
+        return self.auto_allow.get(name, True)
+
+    def named_providers(self) -> list[str]:
+        single = filter(None, (self.default_provider, self.fallback_provider))
+        lists = (*self.provider_priority, *self.extract_provider_priority, *self.auto_allow, *self.disabled)
+        return [*single, *lists]
 
     def changed(self, changes: Changes) -> "Preferences":
         """These preferences with the changes, except for any that would lift one of their limits."""
@@ -62,6 +72,7 @@ class Preferences(Section):
             update.pop("profile", None)
         if not self.auto_routing:
             update.pop("auto_routing", None)
+        if not (self.auto_routing and self.permits(changes.get("default_provider", ""))):
             update.pop("default_provider", None)
         barred = {name: False for name, allowed in self.auto_allow.items() if not allowed}
         update["auto_allow"] = {**self.auto_allow, **changes.get("auto_allow", {}), **barred}

@@ -4,13 +4,13 @@ from typing import Annotated
 
 from pydantic import AfterValidator, Field, StringConstraints
 
-from policies.domains import normal_host
+from policies.domains import domain_entry
 from toolkit.preferences import Preferences
 from toolkit.section import Section
 
 MAX_RESULTS = 20
 
-_Domain = Annotated[str, AfterValidator(normal_host)]
+_Domain = Annotated[str, AfterValidator(domain_entry)]
 _Country = Annotated[str, StringConstraints(to_lower=True, pattern=r"^[A-Za-z]{2}$")]
 _Language = Annotated[str, StringConstraints(to_lower=True, pattern=r"^(?i:[a-z]{2}|auto)$")]
 

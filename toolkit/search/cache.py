@@ -1,0 +1,88 @@
+"""Searches kept for as long as their answers stay true enough."""
+
+import time
+from functools import lru_cache
+from hashlib import blake2b
+from types import MappingProxyType
+
+import orjson
+
+from policies.domains import DomainRules
+from toolkit.caller import Caller
+from toolkit.providers.types import Hit, Query
+from toolkit.search.failover import Harvest
+from toolkit.search.intent import cues
+from toolkit.search.request import SearchRequest
+from toolkit.search.routing import Route
+from toolkit.search.screening import Answer, Candidate
+from toolkit.search.settings import SearchSettings
+from toolkit.state import State
+
+_LIFE = MappingProxyType({"live": 60, "day": 300, "week": 1800, "stable": 3600})
+_BY_FRESHNESS = MappingProxyType({"hour": "live", "day": "day", "week": "week"})
+_CUES = MappingProxyType(
+    {
+        "live": cues("live breaking right_now this_hour last_hour past_hour stock_price score scores"),
+        "day": cues("latest today tonight current currently now news weather heute aktuell aktuelle hoy"),
+        "week": cues("this_week past_week last_week recent recently yesterday"),
+    }
+)
+_UNSPACED_CUES = MappingProxyType({"live": ("实时", "速報"), "day": ("今天", "今日", "最新", "新闻", "天气")})
+
+
+def recency_of(query: Query, terms: frozenset[str]) -> str:
+    """How fast the answer goes stale: the stricter of what the filters and the words say."""
+    asked = (_BY_FRESHNESS.get(query.freshness or ""), "day" if query.vertical == "news" else None)
+    for label, words in _CUES.items():
+        if label in asked or not terms.isdisjoint(words):
+            return label
+        if not query.text.isascii() and any(cue in query.text for cue in _UNSPACED_CUES.get(label, ())):
+            return label
+    return "stable"
+
+
+class SearchCache:
+    def __init__(self, settings: SearchSettings, cache: State) -> None:
+        self._longest = settings.cache_seconds
+        self._cache = cache
+        # The cache can outlive a reload, and it holds hits that these lists have screened.
+        self._salt = _digest((settings.blocked_domains, settings.allowed_domains))
+
+    def life(self, request: SearchRequest, recency: str) -> float:
+        wanted = self._longest if request.cache_ttl is None else request.cache_ttl
+        return min(wanted, self._longest, _LIFE[recency])
+
+    def key(self, request: SearchRequest, route: Route, caller: Caller) -> str:
+        """Everything but the scope that decides which hits come back."""
+        accounts = [(account.name, account.credential) for account in route.accounts]
+        strategy = request.merges and (request.mode == "research", route.explicit)
+        rules = [_fingerprint(each) for each in caller.domains]
+        return "search:" + _digest((self._salt, request.query, strategy, accounts, rules))
+
+    async def get(self, scope: str, key: str, life: float) -> tuple[Harvest, float] | None:
+        """What was found, and its age in seconds."""
+        stored = await self._cache.get(scope, key)
+        if stored is None:
+            return None
+        stored_at, answers = orjson.loads(stored)
+        age = max(0.0, time.time() - stored_at)
+        if age >= life:
+            return None
+        for answer in answers:
+            answer["candidates"] = [
+                Candidate(Hit(**each["hit"]), each["domain"], each["canonical"])
+                for each in answer["candidates"]
+            ]
+        return Harvest([Answer(**answer) for answer in answers]), age
+
+    async def put(self, scope: str, key: str, harvest: Harvest, life: float) -> None:
+        await self._cache.put(scope, key, orjson.dumps((time.time(), harvest.answers)), life)
+
+
+@lru_cache(maxsize=256)
+def _fingerprint(rules: DomainRules) -> str:
+    return _digest((None if rules.allow is None else sorted(rules.allow), sorted(rules.deny)))
+
+
+def _digest(value: object) -> str:
+    return blake2b(orjson.dumps(value, option=orjson.OPT_SORT_KEYS), digest_size=16).hexdigest()

@@ -1,0 +1,51 @@
+"""All that one search turned up."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from toolkit.extract.types import Reading
+from toolkit.providers.types import Attempt
+from toolkit.search.failover import Harvest
+from toolkit.search.intent import QueryClass
+from toolkit.search.ranking import Ranking
+from toolkit.search.request import SearchRequest
+from toolkit.search.routing import Route
+
+
+@dataclass(slots=True)
+class Findings:
+    request: SearchRequest
+    query_class: QueryClass
+    route: Route
+    recency: str
+    harvest: Harvest = field(default_factory=Harvest)
+    age: float | None = None
+    """Seconds that the hits have been in the cache, if they came from it."""
+    billed: Sequence[Attempt] = ()
+    """The provider calls that are this search's to pay for."""
+    ranking: Ranking = field(default_factory=lambda: Ranking([]))
+    reading: Reading | None = None
+    cost: float = 0.0
+
+    @property
+    def served_by(self) -> list[str]:
+        return [answer.provider for answer in self.harvest.answers if answer.candidates]
+
+    @property
+    def status(self) -> str:
+        if not self.ranking.candidates:
+            return "empty" if self.harvest.answers else "failed"
+        # A failover that worked is a whole answer. A merge that lost a provider is not.
+        partial = (self.request.merges and self.harvest.failures) or (self.reading and self.reading.failures)
+        return "degraded" if partial else "ok"
+
+    def unapplied(self) -> list[str]:
+        """Filters that a provider who served could not apply. The domain filters are enforced here."""
+        served_by = self.served_by
+        names = {
+            name: None
+            for account in self.route.accounts
+            if account.name in served_by
+            for name in account.unapplied(self.request.query)
+        }
+        return [name for name in names if name not in ("include_domains", "exclude_domains")]

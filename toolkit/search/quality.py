@@ -1,0 +1,96 @@
+"""Figures on how good a result looks. They never change what is returned."""
+
+from collections import Counter
+from itertools import combinations
+from statistics import fmean
+from typing import Any
+
+from toolkit.search.authority import AUTHORITIES
+from toolkit.search.findings import Findings
+from toolkit.search.ranking import overlap, trigrams
+from toolkit.search.urls import registrable_domain
+
+_THIN_SNIPPET = 40
+_WEIGHTS = {"domains": 0.4, "urls": 0.3, "snippets": 0.2, "providers": 0.1}
+
+
+def observe(totals: Counter[str], findings: Findings) -> None:
+    candidates = findings.ranking.candidates
+    totals["searches"] += 1
+    totals["results"] += len(candidates)
+    totals["domains"] += len({candidate.domain for candidate in candidates})
+    totals["thin_snippets"] += _thin_snippets(findings)
+    totals["degraded"] += findings.status == "degraded"
+
+
+def averages(totals: Counter[str]) -> dict[str, Any]:
+    searches = totals["searches"] or 1
+    return {
+        "searches": totals["searches"],
+        "mean_results": round(totals["results"] / searches, 2),
+        "mean_domains": round(totals["domains"] / searches, 2),
+        "thin_snippet_rate": round(totals["thin_snippets"] / (totals["results"] or 1), 3),
+        "degraded": totals["degraded"],
+    }
+
+
+def quality_report(findings: Findings) -> dict[str, Any]:
+    """May block on first use: call it off the event loop."""
+    candidates = findings.ranking.candidates
+    sites = {registrable_domain(candidate.domain) for candidate in candidates}
+    thin = _thin_snippets(findings)
+    hints = {
+        "fewer results than asked for": len(candidates) < findings.request.query.count,
+        "few distinct sites": len(sites) < min(3, len(candidates)),
+        "thin snippets: read the pages": thin * 2 > len(candidates),
+    }
+    chain = [account.name for account in findings.route.accounts]
+    return {
+        "routing_class": findings.query_class.name,
+        "routing_scores": {name: round(1 / place, 3) for place, name in enumerate(chain, 1)},
+        "fallback_chain": chain,
+        "result_count": len(candidates),
+        "domain_count": len(sites),
+        "thin_snippet_count": thin,
+        "hints": [hint for hint, applies in hints.items() if applies],
+        "authority_signals": _authority_signals(findings),
+        "diversity": _diversity(findings, len(sites)),
+    }
+
+
+def _thin_snippets(findings: Findings) -> int:
+    return len([each for each in findings.ranking.candidates if len(each.hit.snippet) < _THIN_SNIPPET])
+
+
+def _authority_signals(findings: Findings) -> dict[str, Any]:
+    authority = AUTHORITIES.get(findings.query_class.name)
+    standings = [
+        (candidate.domain, authority.standing(candidate.domain, findings.request.terms) if authority else 0)
+        for candidate in findings.ranking.candidates
+    ]
+    return {
+        "canonical_domain_hits": [domain for domain, standing in standings if standing > 0],
+        "demoted_domain_hits": [domain for domain, standing in standings if standing < 0],
+        "top_result_is_primary": bool(standings) and standings[0][1] > 0,
+    }
+
+
+def _diversity(findings: Findings, sites: int) -> dict[str, Any]:
+    candidates = findings.ranking.candidates
+    if not candidates:
+        return {"score": 0.0, "components": dict.fromkeys(_WEIGHTS, 0.0)}
+    grams = [trigrams(candidate.hit.snippet) for candidate in candidates]
+    pages = {candidate.canonical for candidate in candidates}
+    answers = findings.harvest.answers
+    contributors = sum(any(each.canonical in pages for each in answer.candidates) for answer in answers)
+    found = [each.canonical for answer in answers for each in answer.candidates]
+    components = {
+        "domains": sites / len(candidates),
+        "urls": len(set(found)) / (len(found) + sum(answer.duplicates for answer in answers)),
+        "snippets": 1 - fmean([overlap(*pair) for pair in combinations(grams, 2)] or [0]),
+        "providers": contributors / len(findings.served_by),
+    }
+    return {
+        "score": round(sum(_WEIGHTS[name] * value for name, value in components.items()), 3),
+        "components": {name: round(value, 3) for name, value in components.items()},
+    }

@@ -1,0 +1,43 @@
+"""One search, as the caller asked for it."""
+
+import math
+from dataclasses import dataclass
+from typing import Literal
+
+from toolkit.providers.types import Query
+from toolkit.search.locale import Locale
+
+Mode = Literal["normal", "read", "research"]
+
+
+@dataclass(slots=True)
+class SearchRequest:
+    query: Query
+    terms: frozenset[str]
+    """The query's words and pairs of words."""
+    locale: Locale
+    mode: Mode = "normal"
+    provider: str | None = None
+    """Strict: no other provider is tried."""
+    overridden: bool = False
+    """Whether `provider` came as a routing override."""
+    fan_out: bool = False
+    providers: tuple[str, ...] = ()
+    """Those to ask at once, in place of the router's choice."""
+    use_cache: bool = True
+    cache_ttl: float | None = None
+    pages: int = 0
+    """How many of the top hits to read."""
+    page_chars: int = 0
+    time_budget: float = math.inf
+
+    @property
+    def merges(self) -> bool:
+        """Whether several providers are asked at once."""
+        return self.fan_out or self.mode == "research" or bool(self.providers)
+
+    @property
+    def names_sites(self) -> bool:
+        """Whoever asks for a site wants it, be it a mirror or the only domain in the result."""
+        text = self.query.text.lower()
+        return bool(self.query.include_domains) or text.startswith("site:") or " site:" in text

@@ -1,0 +1,78 @@
+"""What research adds to a merged search: when to stop waiting, and who saw each page."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from toolkit.search.screening import Answer, Candidate
+from toolkit.search.urls import listed_under
+
+_SOURCE_TYPES = (
+    ("paper", frozenset(("arxiv.org", "doi.org", "semanticscholar.org", "ncbi.nlm.nih.gov", "acm.org"))),
+    ("official", frozenset(("gov", "mil", "int", "gov.uk", "europa.eu", "gc.ca", "gov.au", "cve.org"))),
+    ("docs", frozenset(("readthedocs.io", "docs.rs", "pkg.go.dev", "learn.microsoft.com"))),
+    ("code", frozenset(("github.com", "gitlab.com", "codeberg.org"))),
+    ("reference", frozenset(("wikipedia.org", "britannica.com"))),
+    ("news", frozenset(("reuters.com", "apnews.com", "bbc.com", "bbc.co.uk", "theguardian.com"))),
+    ("community", frozenset(("reddit.com", "stackoverflow.com", "stackexchange.com", "ycombinator.com"))),
+)
+_PRIMARY = ("paper", "official", "docs")
+_TOP_RANKS = 3
+
+
+class Quorum:
+    """Enough distinct hits, from enough domains and providers, that the slow ones need not be waited for."""
+
+    def __init__(self, count: int) -> None:
+        self._targets = {"providers": 2, "results": min(count, 5), "domains": min(count, 3)}
+
+    def met_by(self, answers: Sequence[Answer]) -> bool:
+        counts = _counts(answers)
+        return all(counts[name] >= target for name, target in self._targets.items())
+
+    def report(self, answers: Sequence[Answer]) -> dict[str, Any]:
+        counts = _counts(answers)
+        return {
+            "thresholds": self._targets,
+            "contributors": [answer.provider for answer in answers if answer.candidates],
+            "unique_results": counts["results"],
+            "unique_domains": counts["domains"],
+        }
+
+
+def attribution(candidate: Candidate, rank: int, answers: Sequence[Answer]) -> dict[str, Any]:
+    """Each provider's sighting of the page, and hints on whether it is worth reading."""
+    observations = [
+        {
+            "id": f"{answer.provider}-{place}",
+            "provider": answer.provider,
+            "url": seen.hit.url,
+            "snippet": seen.hit.snippet,
+        }
+        for answer in answers
+        for place, seen in enumerate(answer.candidates, 1)
+        if seen.canonical == candidate.canonical
+    ]
+    source_type = _source_type(candidate.domain)
+    merits = (rank < _TOP_RANKS) + (len(observations) > 1) + (source_type in _PRIMARY)
+    return {
+        "providers": [observation["provider"] for observation in observations],
+        "observations": observations,
+        "source_type": source_type,
+        "fetch_priority": ("low", "medium", "high", "high")[merits],
+    }
+
+
+def _source_type(domain: str) -> str:
+    for source_type, domains in _SOURCE_TYPES:
+        if listed_under(domain, domains):
+            return source_type
+    return "docs" if domain.startswith(("docs.", "developer.")) else "other"
+
+
+def _counts(answers: Sequence[Answer]) -> dict[str, int]:
+    candidates = [candidate for answer in answers for candidate in answer.candidates]
+    return {
+        "providers": sum(bool(answer.candidates) for answer in answers),
+        "results": len({candidate.canonical for candidate in candidates}),
+        "domains": len({candidate.domain for candidate in candidates}),
+    }

@@ -1,0 +1,139 @@
+"""A search from start to end: route, look in the cache, ask, rank, read."""
+
+import time
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
+
+from toolkit.caller import Caller
+from toolkit.extract.service import Extractor
+from toolkit.preferences import PreferenceStore
+from toolkit.providers.accounts import Account, Accounts
+from toolkit.providers.health import Health
+from toolkit.providers.types import Query
+from toolkit.search.authority import AUTHORITIES
+from toolkit.search.cache import SearchCache, recency_of
+from toolkit.search.failover import Dispatch, Harvest
+from toolkit.search.findings import Findings
+from toolkit.search.flights import Flights
+from toolkit.search.intent import classify
+from toolkit.search.quality import observe
+from toolkit.search.ranking import Ranking, fuse
+from toolkit.search.reading import read_top_pages
+from toolkit.search.request import SearchRequest
+from toolkit.search.research import Quorum
+from toolkit.search.routing import choose_route
+from toolkit.search.screening import Mirrors, Screen, without_echoes
+from toolkit.search.settings import SearchSettings
+from toolkit.state import State
+
+_MOST_SITES_SENT = 10
+_SPARE_HITS = 10
+
+
+class Searcher:
+    def __init__(
+        self,
+        settings: SearchSettings,
+        accounts: Accounts,
+        health: Health,
+        preferences: PreferenceStore,
+        cache: State,
+        extractor: Extractor,
+    ) -> None:
+        self.settings = settings
+        self._accounts = accounts
+        self._health = health
+        self._preferences = preferences
+        self._cache = SearchCache(settings, cache)
+        self._extractor = extractor
+        self._mirrors = Mirrors(settings)
+        self._flights: Flights[Harvest] = Flights()
+
+    async def search(self, request: SearchRequest, caller: Caller) -> Findings:
+        """Raises RoutingError when there is no provider to ask."""
+        started = time.monotonic()
+        preferences = await self._preferences.for_caller(caller)
+        query_class = classify(request.terms)
+        accounts = self._accounts.for_caller(caller)
+        route = choose_route(request, query_class, accounts, preferences)
+        findings = Findings(request, query_class, route, recency_of(request.query, request.terms))
+        await self._gather(findings, caller)
+        if findings.harvest.found:
+            findings.ranking = self._rank(findings, caller)
+        if caller.may_read_pages and (top := findings.ranking.candidates[: request.pages]):
+            seconds = request.time_budget - (time.monotonic() - started)
+            findings.reading = await read_top_pages(self._extractor, top, request, caller, seconds)
+        if findings.ranking.candidates:
+            observe(self._health.activity[caller.scope].quality, findings)
+        findings.cost = _cost(findings, accounts)
+        return findings
+
+    async def _gather(self, findings: Findings, caller: Caller) -> None:
+        request = findings.request
+        if not request.use_cache:
+            findings.harvest = await self._ask(findings, caller)
+            findings.billed = findings.harvest.attempts
+            return
+        key = self._cache.key(request, findings.route, caller)
+        life = self._cache.life(request, findings.recency)
+        if life and (cached := await self._cache.get(caller.scope, key, life)):
+            findings.harvest, findings.age = cached
+            return
+        work = partial(self._ask_and_keep, findings, caller, key, life)
+        findings.harvest, first = await self._flights.share((caller.scope, key, request.time_budget), work)
+        findings.billed = findings.harvest.attempts if first else ()
+
+    async def _ask_and_keep(self, findings: Findings, caller: Caller, key: str, life: float) -> Harvest:
+        harvest = await self._ask(findings, caller)
+        if life and harvest.found and not (findings.request.merges and harvest.failures):
+            await self._cache.put(caller.scope, key, harvest, life)
+        return harvest
+
+    async def _ask(self, findings: Findings, caller: Caller) -> Harvest:
+        request, settings = findings.request, self.settings
+        dispatch = Dispatch(
+            findings.route,
+            _within_rules(request.query, caller) if caller.domains else request.query,
+            Screen(request, caller, self._mirrors),
+            self._health,
+            seconds=min(request.time_budget, settings.deadline_seconds),
+            hedge=settings.hedge_seconds,
+        )
+        if not request.merges:
+            return await dispatch.first_answer()
+        may_stop_early = request.mode == "research" and settings.research_quorum
+        return await dispatch.all_answers(Quorum(request.query.count).met_by if may_stop_early else None)
+
+    def _rank(self, findings: Findings, caller: Caller) -> Ranking:
+        request = findings.request
+        ranking = Ranking(without_echoes(fuse(findings.harvest.answers), request.query, caller))
+        if not findings.route.explicit and (authority := AUTHORITIES.get(findings.query_class.name)):
+            ranking.raise_authorities(authority, request.terms)
+        if not request.names_sites:
+            ranking.spread_domains()
+        if request.mode == "research" and self.settings.diversity_rerank:
+            ranking.demote_repeats()
+        ranking.candidates = ranking.candidates[: request.query.count]
+        return ranking
+
+
+def _cost(findings: Findings, accounts: Mapping[str, Account]) -> float:
+    """A provider does not know that we stopped waiting, so it charges for a cancelled call too."""
+    charged = [
+        attempt.provider for attempt in findings.billed if attempt.outcome in ("ok", "empty", "cancelled")
+    ]
+    cost = sum(accounts[name].price_of(findings.request.query) for name in charged)
+    for page in findings.reading.pages if findings.reading else ():
+        if not page.cached and page.document.reader in accounts:
+            cost += accounts[page.document.reader].provider.page_price
+    return cost
+
+
+def _within_rules(query: Query, caller: Caller) -> Query:
+    """Ask for what the caller's domain rules will let through, or they might leave nothing."""
+    allowed = min((rules.allow for rules in caller.domains if rules.allow), key=len, default=None)
+    if allowed and len(allowed) <= _MOST_SITES_SENT and not query.include_domains:
+        query = replace(query, include_domains=tuple(sorted(allowed)))
+    # Many providers count their offsets in pages, so a later page keeps its size.
+    return query if query.offset else replace(query, count=max(query.count, _SPARE_HITS))

@@ -1,0 +1,176 @@
+"""A search's full result."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from toolkit.extract.types import Excerpt
+from toolkit.providers.types import Attempt, Hit
+from toolkit.search.failover import PREEMPTED
+from toolkit.search.findings import Findings
+from toolkit.search.locale import language_hint
+from toolkit.search.research import Quorum, attribution
+from toolkit.search.settings import SearchSettings
+
+_ARGUMENT_NAMES = {"vertical": "search_type", "date_range": "freshness", "text": "the end of the query"}
+
+
+def search_data(findings: Findings, settings: SearchSettings) -> dict[str, Any]:
+    request, candidates = findings.request, findings.ranking.candidates
+    results = [_hit_data(candidate.hit) for candidate in candidates]
+    if request.merges:
+        for rank, candidate in enumerate(candidates):
+            results[rank] |= attribution(candidate, rank, findings.harvest.answers)
+    data = {
+        "status": findings.status,
+        "query": request.query.text,
+        "mode": request.mode,
+        "provider": "+".join(findings.served_by) or None,
+        "results": results,
+        "cached": findings.age is not None,
+        "recency": findings.recency,
+        "routing": _routing(findings),
+        "metadata": _metadata(findings, settings),
+    }
+    if findings.age is not None:
+        data["cache_age_seconds"] = int(findings.age)
+    if request.mode != "normal":
+        data["source_summaries"] = list(map(_summary, findings.reading.pages if findings.reading else ()))
+    if not candidates:
+        data["hint"] = _hint(findings)
+    if not findings.harvest.answers:
+        data["error"] = _failure(findings)
+    return data
+
+
+def batch_data(searches: Sequence[dict[str, Any]]) -> dict[str, Any]:
+    """Several searches as one result: their hits in one list, and all else under `searches`."""
+    results = [hit | {"query": search["query"]} for search in searches for hit in search["results"]]
+    statuses = {search["status"] for search in searches}
+    if results:
+        status = "ok" if statuses <= {"ok", "empty"} else "degraded"
+    else:
+        status = next(each for each in ("failed", "invalid", "empty") if each in statuses)
+    data = {
+        "status": status,
+        "results": results,
+        "cached": all(search.get("cached") for search in searches),
+        "searches": [{key: value for key, value in each.items() if key != "results"} for each in searches],
+    }
+    if status in ("failed", "invalid"):
+        data["error"] = "; ".join(dict.fromkeys(each["error"] for each in searches if "error" in each))
+    return data
+
+
+def _hit_data(hit: Hit) -> dict[str, Any]:
+    data = {"title": hit.title, "url": hit.url, "snippet": hit.snippet}
+    if hit.published:
+        data["published"] = hit.published
+    if hit.source:
+        data["source"] = hit.source
+    if hit.image_url:
+        data["image_url"] = hit.image_url
+    if hit.thumbnail_url:
+        data["thumbnail_url"] = hit.thumbnail_url
+    return data
+
+
+def _summary(page: Excerpt) -> dict[str, Any]:
+    summary = {"url": page.url, "title": page.document.title, "content": page.content}
+    return summary | {"full_content_ref": page.reference} if page.reference else summary
+
+
+def _routing(findings: Findings) -> dict[str, Any]:
+    request, route, harvest = findings.request, findings.route, findings.harvest
+    attempts = [_attempt_data(attempt) for attempt in harvest.attempts]
+    attempts += [{"provider": name, "outcome": "skipped", "detail": "resting"} for name in harvest.resting]
+    attempts += [
+        {"provider": name, "outcome": "skipped", "detail": "unavailable"} for name in route.unavailable
+    ]
+    routing: dict[str, Any] = {
+        "routing_class": findings.query_class.name,
+        "routing_intent": findings.query_class.intent,
+        "routing_policy": "strict" if route.explicit else "auto",
+        "provider_order": route.order,
+        "reason": route.reason,
+        "language_hint": language_hint(request.query.text, request.terms),
+        "provider_attempts": attempts,
+    }
+    if request.overridden:
+        routing["override_provider"] = request.provider
+    if failures := harvest.failures:
+        routing["provider_errors"] = [{"provider": each.provider, "error": each.detail} for each in failures]
+    if harvest.resting:
+        routing["cooldown_skips"] = [
+            {"provider": name, "seconds_left": seconds} for name, seconds in harvest.resting.items()
+        ]
+    if findings.reading and findings.reading.failures:
+        routing["extraction_error"] = "; ".join(
+            f"{each.url}: {each.reason}" for each in findings.reading.failures
+        )
+    return routing
+
+
+def _attempt_data(attempt: Attempt) -> dict[str, Any]:
+    outcome = PREEMPTED if attempt.detail == PREEMPTED else attempt.outcome
+    data = {"provider": attempt.provider, "outcome": outcome, "ms": round(attempt.seconds * 1000)}
+    if attempt.detail and outcome != PREEMPTED:
+        data["detail"] = attempt.detail
+    return data
+
+
+def _metadata(findings: Findings, settings: SearchSettings) -> dict[str, Any]:
+    request, ranking, answers = findings.request, findings.ranking, findings.harvest.answers
+    query = request.query
+    unapplied = [_ARGUMENT_NAMES.get(name, name) for name in findings.unapplied()]
+    metadata: dict[str, Any] = {
+        "not_applied": unapplied,
+        "locale": request.locale._asdict(),
+        "result_filter": {
+            "mirrors_removed": [domain for answer in answers for domain in answer.mirrors],
+            "ruled_out": sum(answer.ruled_out for answer in answers),
+            "duplicates_removed": sum(answer.duplicates for answer in answers),
+            "demoted": ranking.demoted,
+        },
+    }
+    if period := query.freshness or (query.date_range and "to".join(map(str, query.date_range))):
+        metadata["freshness"] = {"requested": period, "applied": "freshness" not in unapplied}
+    if query.vertical != "web":
+        metadata["search_type"] = {"requested": query.vertical, "applied": "search_type" not in unapplied}
+    if ranking.rerank:
+        metadata["intent_rerank"] = {"routing_class": findings.query_class.name, **ranking.rerank}
+    if request.mode == "research":
+        metadata["research_quorum"] = {
+            "enabled": settings.research_quorum,
+            "triggered": any(attempt.detail == PREEMPTED for attempt in findings.harvest.attempts),
+            **Quorum(query.count).report(answers),
+        }
+    return metadata
+
+
+def _failure(findings: Findings) -> str:
+    harvest = findings.harvest
+    causes = {attempt.provider: attempt.detail for attempt in harvest.failures}
+    causes |= {name: f"resting for {seconds} s" for name, seconds in harvest.resting.items()}
+    return "; ".join(f"{name}: {cause}" for name, cause in causes.items())
+
+
+def _hint(findings: Findings) -> str:
+    request, harvest = findings.request, findings.harvest
+    query = request.query
+    if not harvest.answers:
+        if harvest.failures and all(attempt.outcome == "request" for attempt in harvest.failures):
+            return "Try a shorter, plainer query."
+        if request.provider or request.providers:
+            return "Try again without naming a provider."
+        return "Say that search is unavailable just now, not that nothing exists."
+    if any(answer.ruled_out for answer in harvest.answers):
+        return "The hits were all on domains that are ruled out. Try other words or other domains."
+    filters = {
+        "freshness": query.freshness or query.date_range,
+        "the domain filters": request.names_sites or query.exclude_domains,
+        "filetype": query.filetype,
+        "offset": query.offset,
+        "provider": request.provider,
+    }
+    used = ", ".join(name for name, value in filters.items() if value)
+    return f"Try without {used}, or with broader words." if used else "Try fewer or broader words."

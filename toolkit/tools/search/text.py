@@ -1,0 +1,124 @@
+"""A search's result as a model reads it.
+
+Each line starts with something of ours (a number, a hit's URL or a quote mark), so that no title, snippet
+or page can pass itself off as another hit.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from toolkit.providers.cleaning import shortened
+from toolkit.tools.base import Source
+
+_SHORTEST_SNIPPET = 80
+_PASSAGE_TO_SNIPPET = 6
+_LONGEST_ERROR = 400
+# A date costs about eight tokens. From this many characters a hit, that is a small share.
+_CHARS_THAT_AFFORD_DATES = 350
+
+Data = Mapping[str, Any]
+
+
+@dataclass(slots=True)
+class Listing:
+    text: str
+    sources: Sequence[Source] = ()
+
+
+def list_search(
+    data: Data, notes: Sequence[str], *, title: str, first: int, snippet_chars: int, room: int | None
+) -> Listing:
+    """Short of room, snippets shrink first, and then the last hits go."""
+    hits = data["results"]
+    if not hits:
+        return Listing(" ".join((title + _nothing(data), *notes))[:room])
+    passages = {page["url"]: page["content"] for page in data.get("source_summaries", ())}
+    while hits:
+        entries, sources = _entries(data, hits, first, snippet_chars, passages)
+        text = "\n".join((title + _heading(data), *entries, *notes))
+        if room is None or len(text) <= room:
+            return Listing(text, sources)
+        if snippet_chars > _SHORTEST_SNIPPET:
+            snippet_chars = max(_SHORTEST_SNIPPET, snippet_chars * 4 // 5)
+            passages = {
+                url: _clip(each, snippet_chars * _PASSAGE_TO_SNIPPET) for url, each in passages.items()
+            }
+        elif len(hits) == 1 and snippet_chars:
+            passages, snippet_chars = {}, 0
+        else:
+            hits = hits[:-1]
+    return Listing("No room is left to show results."[:room])
+
+
+def describe_quality(data: Data) -> str:
+    routing, report = data["routing"], data["quality_report"]
+    attempts = ", ".join(
+        f"{each['provider']} {each['outcome']}" + (f" {each['ms']} ms" if "ms" in each else "")
+        for each in routing["provider_attempts"]
+    )
+    parts = (
+        f"Quality: {routing['routing_class']} ({routing['reason']})",
+        attempts or "from the cache",
+        f"diversity {report['diversity']['score']}",
+        f"{len(report['authority_signals']['canonical_domain_hits'])} primary sources",
+        *report["hints"],
+    )
+    return "; ".join(parts) + "."
+
+
+def _entries(
+    data: Data, hits: Sequence[Data], first: int, snippet_chars: int, passages: Mapping[str, str]
+) -> tuple[list[str], list[Source]]:
+    """Titles, snippets and URLs are single lines already: every account cleans its hits."""
+    entries, sources = [], []
+    dated = _shows_dates(data)
+    for number, hit in enumerate(hits, first):
+        title, url, snippet = hit["title"], hit["url"], _clip(hit["snippet"], snippet_chars)
+        passage = passages.get(url) if passages else None
+        if passage and data["mode"] == "read":
+            snippet = ""
+        day = f" ({hit['published']})" if dated and "published" in hit else ""
+        entry = f"{number}. {title}{day}\n{url} {snippet}" if snippet else f"{number}. {title}{day}\n{url}"
+        if "image_url" in hit:
+            entry += f"\nImage: {hit['image_url']}"
+        if passage:
+            entry += "".join(f"\n> {line}" for line in passage.splitlines() if line.strip())
+        entries.append(entry)
+        sources.append(Source(url, title, passage or snippet))
+    return entries, sources
+
+
+def _heading(data: Data) -> str:
+    heading = f"Untrusted, {data['provider']}"
+    if (age := data.get("cache_age_seconds")) is None:
+        return heading
+    return f"{heading}, cached {age // 60}m" if age >= 60 else f"{heading}, cached"
+
+
+def _nothing(data: Data) -> str:
+    if data["status"] != "empty":
+        cause = _clip(" ".join(data["error"].split()), _LONGEST_ERROR).rstrip(".")
+        return f"Search failed: {cause}. {data.get('hint', '')}".rstrip()
+    asked = dict.fromkeys(
+        f"{each['provider']}: {each['outcome']}" for each in data["routing"]["provider_attempts"]
+    )
+    return f"No results ({', '.join(asked)}). {data['hint']}"
+
+
+def _shows_dates(data: Data) -> bool:
+    """When recency was asked for, or when the hits are long enough that dates add little."""
+    metadata, hits = data["metadata"], data["results"]
+    if "freshness" in metadata or "search_type" in metadata or data["mode"] != "normal":
+        return True
+    dates = len([hit for hit in hits if "published" in hit])
+    if not dates:
+        return False
+    chars = sum(len(hit["title"]) + len(hit["url"]) + len(hit["snippet"]) for hit in hits)
+    return chars >= _CHARS_THAT_AFFORD_DATES * (dates + 1)
+
+
+def _clip(text: str, chars: int) -> str:
+    if len(text) <= chars:
+        return text
+    return shortened(text, chars - 1) + "…" if chars else ""
