@@ -17,7 +17,6 @@ _BACKBONE = ("brave", "serper", "exa", "tavily")
 _PRIORITY = (*_BACKBONE, "you", "firecrawl", "linkup", "parallel", "serpbase", "querit", "searxng")
 _CHINESE = ("bocha", "zhipu", "wsa", "bailian")
 _LOWEST = ("anysearch", "keenable")
-_SPECIALISTS = MappingProxyType({"academic": ("academic",), "docs": ("stack", "gh"), "community": ("hn",)})
 _RESEARCH = ("linkup", "tavily", "exa", "firecrawl", "parallel")
 
 
@@ -52,7 +51,7 @@ def choose_route(
             raise RoutingError("failed", f"automatic routing is off with no usable default; {_offer(usable)}")
         return Route(default, "auto_routing_disabled", order, explicit=True)
     lead, reason = _lead(request.query, query_class, preferences)
-    pool = _fit_for(request.query, _automatic(usable, preferences, lead, query_class))
+    pool = _fit_for(request.query, _automatic(usable, preferences, lead))
     if not pool:
         raise RoutingError("failed", _why_no_route(request.query, usable, preferences))
     if request.mode == "research":
@@ -72,7 +71,7 @@ def searchers(accounts: Mapping[str, Account], preferences: Preferences) -> dict
 def general_order(accounts: Mapping[str, Account], preferences: Preferences) -> list[Account]:
     """The providers for a plain query that names none."""
     usable = searchers(accounts, preferences)
-    pool = _automatic(usable, preferences, _lead(Query(""), GENERAL, preferences)[0], GENERAL)
+    pool = _automatic(usable, preferences, _lead(Query(""), GENERAL, preferences)[0])
     if preferences.auto_routing:
         return pool
     if default := preferences.default_provider:
@@ -80,21 +79,12 @@ def general_order(accounts: Mapping[str, Account], preferences: Preferences) -> 
     return pool[:1]
 
 
-def _automatic(
-    usable: Mapping[str, Account], preferences: Preferences, lead: Iterable[str], query_class: QueryClass
-) -> list[Account]:
+def _automatic(usable: Mapping[str, Account], preferences: Preferences, lead: Iterable[str]) -> list[Account]:
     others = (name for name in usable if name not in _LOWEST)
     names = dict.fromkeys((*lead, *preferences.provider_priority, *_PRIORITY, *others, *_LOWEST))
     pool = [usable[name] for name in names if name in usable and preferences.allows(usable[name])]
-    if len(pool) < 2:
-        return pool
     chosen = preferences.provider_priority
-    # A specialist's hits would pass for the web's, so it serves its own field, or when nothing else can.
-    wanted = (*preferences.named_providers(), *_SPECIALISTS.get(query_class.intent, ()))
-    pool = [each for each in pool if not each.provider.specialist or each.name in wanted] or pool
-    pool.sort(
-        key=lambda each: each.name not in chosen and each.provider.last_resort * 2 + each.provider.specialist
-    )
+    pool.sort(key=lambda account: account.provider.last_resort and account.name not in chosen)
     if preferences.fallback_provider:
         pool[1:] = sorted(pool[1:], key=lambda account: account.name != preferences.fallback_provider)
     return pool
