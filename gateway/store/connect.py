@@ -1,0 +1,39 @@
+"""From the `store` setting to an open store."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+from platformdirs import user_data_path
+
+from gateway.store.operations import Backend, FormatError, StoreError, Tend
+from gateway.store.sqlite import SqliteBackend
+from gateway.store.store import Store
+
+
+async def open_store(url: str | None, env: Mapping[str, str]) -> Store:
+    """Raises StoreError for a store that can never work. A Redis that is down is used once it is up."""
+    backend = _backend(url, env)
+    try:
+        await backend.run([Tend()])
+    except StoreError as error:
+        if backend.shared and not isinstance(error, FormatError):
+            return Store(backend, problem=str(error))
+        await backend.aclose()
+        raise StoreError(f"The store at {backend.name} cannot be used: {error}") from error
+    return Store(backend)
+
+
+def _backend(url: str | None, env: Mapping[str, str]) -> Backend:
+    if not url:
+        home = env.get("XDG_DATA_HOME")
+        folder = Path(home, "seekgate") if home else user_data_path("seekgate", appauthor=False)
+        return SqliteBackend(folder / "store.db")
+    scheme, _, rest = url.partition("://")
+    scheme = scheme.lower().replace("valkey", "redis")
+    if scheme == "sqlite" and rest.strip("/"):
+        return SqliteBackend(Path(rest.removeprefix("/") if rest.startswith(("//", "/~", "/./")) else rest))
+    if scheme in ("redis", "rediss", "unix"):
+        from gateway.store.redis import RedisBackend  # slow to import
+
+        return RedisBackend(f"{scheme}://{rest}")
+    raise StoreError("`store` must be sqlite:///path/to/file, redis://host:port/0 or rediss://host:port/0")

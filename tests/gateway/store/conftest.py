@@ -1,0 +1,1 @@
+from tests.gateway.store.fixtures import connect, redis_server, store, url  # noqa: F401
