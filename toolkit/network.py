@@ -56,3 +56,10 @@ def _in_network(host: str, network: str) -> bool:
         return ipaddress.ip_address(host) in ipaddress.ip_network(network.strip("[]"), strict=False)
     except ValueError:
         return False
+
+
+def proxy_variables() -> dict[str, str]:
+    """The proxy and certificate settings, for a child process that makes its own connections."""
+    proxies = ("http_proxy", "https_proxy", "all_proxy", "no_proxy")
+    names = (*proxies, *map(str.upper, proxies), "SSL_CERT_FILE", "SSL_CERT_DIR")
+    return {name: os.environ[name] for name in names if name in os.environ}

@@ -23,7 +23,6 @@ class Account:
         self.name = provider.name
         self.provider = provider
         self.secrets = secrets
-        self.timeout = settings.timeout or provider.timeout
         self.price = provider.price * tier_multiple(provider) if settings.price is None else settings.price
         identity = repr((provider.name, provider.base_url, provider.key, sorted(secrets)))
         self.credential = hashlib.sha256(identity.encode()).hexdigest()[:16]
@@ -80,10 +79,10 @@ class Account:
 
     async def _guarded(self, call: Coroutine[Any, Any, T]) -> T:
         try:
-            async with asyncio.timeout(self.timeout):
+            async with asyncio.timeout(self.provider.timeout):
                 return await call
         except TimeoutError:
-            failure = timed_out(self.timeout)
+            failure = timed_out(self.provider.timeout)
         except ProviderError as error:
             failure = ProviderError(error.kind, redact(str(error), self.secrets), error.retry_after)
         except Exception as error:

@@ -49,8 +49,9 @@ class Accounts:
         return accounts
 
     async def aclose(self) -> None:
-        """Forget the callers' keys. The HTTP client is closed by its owner."""
-        self._with_own_keys.clear()
+        """Wait for the providers' own processes. The HTTP client is closed by its owner."""
+        for account in (*self._usable.values(), *self._with_own_keys.values()):
+            await account.provider.aclose()
 
     def _with_key(self, name: str, key: str) -> Account | None:
         account = self._with_own_keys.get((name, key))
@@ -68,6 +69,7 @@ class Accounts:
         secrets = frozenset(filter(None, (key, unquote(urlsplit(base_url).password or ""), *others)))
         provider = kind(self._http, base_url, key, options_for(kind, settings, self._env), secrets)
         provider.name = name
+        provider.timeout = settings.timeout or provider.timeout
         provider.last_resort = provider.last_resort or settings.last_resort
         return Account(provider, settings, secrets)
 

@@ -22,7 +22,7 @@ from toolkit.providers.failures import (
 )
 from toolkit.providers.fields import pruned
 from toolkit.providers.pacing import Pace
-from toolkit.providers.types import Filter, Hit, Page, PageFailure, Paging, Query, Vertical
+from toolkit.providers.types import FailureKind, Filter, Hit, Page, PageFailure, Paging, Query, Vertical
 from toolkit.redaction import DISTINCTIVE_LENGTH, MASK, spellings
 from toolkit.section import Section
 
@@ -30,12 +30,10 @@ T = TypeVar("T")
 
 FIXED_PAGE = 10
 MAX_PAGES_BYTES = 8_000_000
-_INLINE_BYTES = 64_000
-"""A larger reply is read in a thread."""
 
 
 class Provider:
-    """A subclass states its facts and writes `request` and `parse`; for pages, `page_request` and `parse_pages`."""
+    """A subclass states its facts and writes `request` and `parse`, or their two twins for pages."""
 
     name = ""
     """Set from the config."""
@@ -53,14 +51,14 @@ class Provider:
     page_price: float = 0
     at_once: int | None = None
     """How many requests may be under way."""
+    interval: float = 0
+    """With `at_once`, the least seconds between their starts."""
 
     guarded = False
     """Chosen automatically only once that is allowed."""
     explicit_only = False
     """Never chosen automatically."""
     last_resort = False
-    specialist = False
-    """Covers one site or field rather than the web."""
 
     searches = True
     verticals: tuple[Vertical, ...] = ("web",)
@@ -77,9 +75,13 @@ class Provider:
     paging: Paging = "none"
     markup = False
     """Whether its titles and snippets are HTML."""
+    threaded_from = 64_000
+    """A reply of this many bytes is read in a thread."""
 
     urls_per_request = 0
     """How many pages it reads in one request; 0 if it reads none."""
+    page_faults: tuple[FailureKind, ...] = ()
+    """Failures that, when it reports them for a page, are about that page rather than about itself."""
 
     options: Section = Section()
     """The defaults. A subclass puts an instance of its own model here."""
@@ -99,8 +101,9 @@ class Provider:
         self.base_url = base_url
         self.key = key
         self.options = options
-        self.pace = Pace(self.at_once) if self.at_once else None
+        self.pace = Pace(self.at_once, self.interval) if self.at_once else None
         distinctive = (secret for secret in secrets if len(secret) >= DISTINCTIVE_LENGTH)
+        self.secrets = secrets
         self._echoes = [form.encode(errors="replace") for secret in distinctive for form in spellings(secret)]
 
     @property
@@ -158,6 +161,10 @@ class Provider:
         """The page that holds the query's offset, counting from 0."""
         return query.offset // (FIXED_PAGE if self.paging == "tens" else query.count)
 
+    def second_url(self, usual: str) -> str:
+        """The vendor's other host, unless `base_url` has moved: then nothing may go to the vendor."""
+        return usual if self.base_url == type(self).base_url else self.base_url
+
     def get(self, path: str, params: dict[str, Any]) -> Request:
         return Request(self.base_url + path, params=pruned(params), headers=self.headers())
 
@@ -171,8 +178,15 @@ class Provider:
     async def extract(self, urls: Sequence[str]) -> list[Page | PageFailure]:
         request = self.page_request(urls)
         request.max_bytes = MAX_PAGES_BYTES
-        pages = await self.ask(request, lambda data: clean_pages(self.parse_pages(data), urls))
-        return pages or clean_pages((), urls)
+        try:
+            return await self.ask(request, lambda data: clean_pages(self.parse_pages(data), urls))
+        except Refusal as refusal:
+            if refusal.kind not in self.page_faults:
+                raise
+            return [PageFailure(url, str(refusal)) for url in urls]
+
+    async def aclose(self) -> None:
+        """Wait for whatever outlives a call."""
 
     def cleaned(self, hits: Iterable[Hit], query: Query) -> list[Hit]:
         return clean_hits(hits, query.count, markup=self.markup)
@@ -181,7 +195,7 @@ class Provider:
         """Send the request and `read` the decoded reply, unless that is a failure."""
         async with self.pace or nullcontext():
             response = await self.http.send(request, timeout=None)
-        if len(response.body) > _INLINE_BYTES:
+        if len(response.body) >= self.threaded_from:
             return await asyncio.to_thread(self._interpret, response, read)
         return self._interpret(response, read)
 

@@ -60,6 +60,14 @@ def kind_of_status(status: int) -> FailureKind | None:
     return None if 200 <= status < 300 else _KINDS.get(status, "unavailable")
 
 
+def kind_of_code(reply: Reply, path: str, successes: tuple[str, ...]) -> FailureKind | None:
+    """For a provider that puts an HTTP status, or a code of its own, inside a 200."""
+    code = reply.text(path)
+    if code in successes or reply.status != 200:
+        return None
+    return next((kind for status, kind in _KINDS.items() if str(status) == code), "unavailable")
+
+
 def describe(kind: FailureKind, status: int, detail: str) -> str:
     if 300 <= status < 400:
         return f"HTTP {status}: redirects are not followed; check base_url"

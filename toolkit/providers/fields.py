@@ -75,3 +75,13 @@ def pruned(values: dict[str, Any]) -> dict[str, Any]:
         if value is not None and value != ():
             kept[name] = value
     return kept
+
+
+def described(item: Any, **labels: str) -> str:
+    """A short line of figures, such as `57 points, 2 comments`. Each label is a pattern for one field."""
+    values = ((label, pick(item, name)) for name, label in labels.items())
+    return ", ".join(label.format(value) for label, value in values if isinstance(value, str | int))
+
+
+def captioned(caption: str, text: Any) -> str:
+    return ": ".join(part for part in (caption, text) if part and isinstance(part, str))

@@ -2,98 +2,19 @@
 
 from toolkit.providers.types import Query
 
-MARKET_COUNTRIES = frozenset(
-    [
-        "ar",
-        "at",
-        "au",
-        "be",
-        "br",
-        "ca",
-        "ch",
-        "cl",
-        "cn",
-        "de",
-        "dk",
-        "es",
-        "fi",
-        "fr",
-        "gb",
-        "hk",
-        "id",
-        "in",
-        "it",
-        "jp",
-        "kr",
-        "mx",
-        "my",
-        "nl",
-        "no",
-        "nz",
-        "ph",
-        "pl",
-        "pt",
-        "ru",
-        "sa",
-        "se",
-        "tr",
-        "tw",
-        "us",
-        "za",
-    ]
+
+def codes(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+MARKET_COUNTRIES = codes(
+    "ar at au be br ca ch cl cn de dk es fi fr gb hk id in it jp kr mx my nl no nz ph pl pt ru sa se tr "
+    "tw us za"
 )
-"""The closed list that Brave and You.com share."""
-MARKET_LANGUAGES = frozenset(
-    [
-        "ar",
-        "bg",
-        "bn",
-        "ca",
-        "cs",
-        "da",
-        "de",
-        "en",
-        "es",
-        "et",
-        "eu",
-        "fi",
-        "fr",
-        "gl",
-        "gu",
-        "he",
-        "hi",
-        "hr",
-        "hu",
-        "is",
-        "it",
-        "ja",
-        "kn",
-        "ko",
-        "lt",
-        "lv",
-        "ml",
-        "mr",
-        "ms",
-        "nb",
-        "nl",
-        "no",
-        "pa",
-        "pl",
-        "pt",
-        "ro",
-        "ru",
-        "sk",
-        "sl",
-        "sr",
-        "sv",
-        "ta",
-        "te",
-        "th",
-        "tr",
-        "uk",
-        "vi",
-        "zh",
-    ]
+"""The closed lists that Brave and You.com share."""
+MARKET_LANGUAGES = codes(
+    "ar bg bn ca cs da de en es et eu fi fr gl gu he hi hr hu is it ja kn ko lt lv ml mr ms nb nl no pa "
+    "pl pt ro ru sk sl sr sv ta te th tr uk vi zh"
 )
 
 COUNTRY_NAMES = {

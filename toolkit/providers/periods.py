@@ -56,3 +56,8 @@ def google_tbs(query: Query) -> str | None:
         return lettered(query, "qdr:{}")
     first, last = (f"{day.month}/{day.day}/{day.year}" for day in query.date_range)
     return f"cdr:1,cd_min:{first},cd_max:{last}"
+
+
+def one_unit(query: Query) -> str | None:
+    """The freshness alone, as `oneDay` and the like."""
+    return f"one{query.freshness.title()}" if query.freshness else None

@@ -11,7 +11,7 @@ from importlib import metadata
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, ValidationError
-from pydantic.alias_generators import to_camel
+from pydantic.alias_generators import to_camel, to_pascal
 from pydantic_core import InitErrorDetails
 
 from toolkit.providers import vendors
@@ -38,15 +38,12 @@ def provider_named(name: str) -> type[Provider]:
     """Imports that provider alone. A plugin cannot take the name of a built-in one."""
     if name in built_in():
         module = importlib.import_module(f"{vendors.__name__}.{name}")
-        return next(value for value in vars(module).values() if _is_provider(value, module.__name__))
+        kind: type[Provider] = getattr(module, to_pascal(name))
+        return kind
     for entry in metadata.entry_points(group=ENTRY_POINTS, name=name):
         return _plugin(entry)
     nearest = "".join(f" Did you mean `{match}`?" for match in difflib.get_close_matches(name, names(), 1))
     raise ValueError(f"unknown provider `{name}`.{nearest} `seekgate providers` lists them")
-
-
-def _is_provider(value: Any, module: str | None = None) -> bool:
-    return isinstance(value, type) and issubclass(value, Provider) and module in (None, value.__module__)
 
 
 def _plugin(entry: metadata.EntryPoint) -> type[Provider]:
@@ -54,7 +51,7 @@ def _plugin(entry: metadata.EntryPoint) -> type[Provider]:
         plugin: type[Provider] = entry.load()
     except Exception as error:
         raise ValueError(f"the plugin `{entry.value}` failed to load: {error!r}") from error
-    if not _is_provider(plugin):
+    if not (isinstance(plugin, type) and issubclass(plugin, Provider)):
         raise ValueError(f"the plugin `{entry.value}` is not a subclass of Provider")
     return plugin
 
@@ -104,7 +101,7 @@ class Facts:
     needs_key: bool
     variables: tuple[str, ...]
     routing: str
-    """`automatic`, `guarded`, `explicit only`, `specialist` or `last resort`."""
+    """`automatic`, `guarded`, `explicit only` or `last resort`."""
     filters: tuple[str, ...]
     price: float
     options: dict[str, str]
@@ -117,7 +114,7 @@ def facts() -> list[Facts]:
 
 
 def _facts(name: str, kind: type[Provider]) -> Facts:
-    roles = ("explicit_only", "guarded", "specialist", "last_resort")
+    roles = ("explicit_only", "guarded", "last_resort")
     return Facts(
         name=name,
         summary=kind.summary,

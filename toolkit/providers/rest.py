@@ -1,6 +1,7 @@
 """A provider that the config defines, with no code."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from toolkit.http import Request
@@ -30,12 +31,12 @@ class RestProvider(Provider):
     def ignores(self, query: Query) -> Iterable[Filter]:
         """A filter counts as applied only if this endpoint sends it, and its `map` has a word for it."""
         endpoint = self._endpoint(query)
-        values = self._values(query)
-        sent = [
-            parameter.value for parameter in (*endpoint.query, *endpoint.body) if _filled(parameter, values)
-        ]
+        values = self._values(replace(query, freshness="day") if query.freshness == "hour" else query)
+        sent = [item.value for item in (*endpoint.query, *endpoint.body) if _filled(item, values) != ""]
         applied = _filters(set(placeholders([*sent, endpoint.headers])))
-        return [name for name in self.filters if name not in applied]
+        yield from (name for name in self.filters if name not in applied)
+        if "query" not in _used(endpoint):
+            yield from self.operators
 
     def request(self, query: Query) -> Request:
         endpoint, values = self._endpoint(query), self._values(query)
@@ -99,7 +100,7 @@ def rest_provider(definition: ProviderSettings) -> type[Provider]:
     """The provider that the definition describes. Its facts follow from the placeholders that it uses."""
     endpoints = definition.endpoints.values()
     parameters = [parameter for endpoint in endpoints for parameter in (*endpoint.query, *endpoint.body)]
-    used = set(placeholders([item.value for item in parameters] + [item.headers for item in endpoints]))
+    used = {name for endpoint in endpoints for name in _used(endpoint)}
     _check(definition, used)
     caps = [
         item.clamp_max for item in parameters if item.clamp_max and "max_results" in placeholders(item.value)
@@ -113,7 +114,7 @@ def rest_provider(definition: ProviderSettings) -> type[Provider]:
         needs_key = "api_key" in used
         verticals = tuple(definition.endpoints)
         filters = native
-        operators = tuple(name for name in in_text if name not in native and "raw_query" not in used)
+        operators = tuple(name for name in in_text if name not in native and "query" in used)
         max_count = min(caps, default=100)
         paging = _paging(used)
 
@@ -123,11 +124,15 @@ def rest_provider(definition: ProviderSettings) -> type[Provider]:
 def _check(definition: ProviderSettings, used: set[str]) -> None:
     if not definition.base_url or "web" not in definition.endpoints:
         raise ValueError("a REST provider needs `base_url` and `endpoints.web`")
-    if len(used & {"query", "raw_query"}) != 1:
-        raise ValueError("a REST provider must send either {{query}} or {{raw_query}}")
+    if any(len(_used(item) & {"query", "raw_query"}) != 1 for item in definition.endpoints.values()):
+        raise ValueError("each endpoint must send either {{query}} or {{raw_query}}")
     for name in sorted(used):
         if name.startswith("secret.") and not definition.secrets.get(name.removeprefix("secret.")):
             raise ValueError(f"{{{{{name}}}}} has no value under `secrets`")
+
+
+def _used(endpoint: RestEndpoint) -> set[str]:
+    return set(placeholders([endpoint.headers, *(item.value for item in (*endpoint.query, *endpoint.body))]))
 
 
 def _filters(used: set[str]) -> tuple[Filter, ...]:

@@ -1,1 +1,1 @@
-"""One file for each built-in provider, named as the provider is in the config."""
+"""One file for each built-in provider. `brave_html` in the config is `BraveHtml` in brave_html.py."""

@@ -7,7 +7,7 @@ from typing import Any, Literal
 from toolkit.http import Request
 from toolkit.providers.base import Provider
 from toolkit.providers.cleaning import clean_text
-from toolkit.providers.failures import Reply
+from toolkit.providers.failures import Reply, Verdict
 from toolkit.providers.fields import Fields, listed, pick
 from toolkit.providers.types import Filter, Hit, ProviderError, Query
 from toolkit.section import Section
@@ -41,6 +41,9 @@ class Searxng(Provider):
 
     def request(self, query: Query) -> Request:
         safesearch = self.options.safesearch
+        language = query.language
+        if language and query.country:
+            language = f"{language}-{query.country.upper()}"
         return self.get(
             "" if self.base_url.endswith("/search") else "/search",
             {
@@ -50,7 +53,7 @@ class Searxng(Provider):
                 "categories": None if query.vertical == "web" else query.vertical,
                 "engines": ",".join(self.options.engines) or None if query.vertical == "web" else None,
                 "time_range": query.freshness,
-                "language": f"{query.language}-{query.country.upper()}" if query.country else query.language,
+                "language": language,
                 "safesearch": ("off", "moderate", "strict").index(safesearch) if safesearch else None,
             },
         )
@@ -62,9 +65,12 @@ class Searxng(Provider):
             raise ProviderError("unavailable", f"no hits, and these engines did not answer: {engines}")
         return (_IMAGE if query.vertical == "images" else _HIT).hits(results)
 
+    def verdict(self, reply: Reply) -> Verdict:
+        return "unavailable" if reply.status == 403 else None
+
     def detail(self, reply: Reply) -> str:
         if reply.status == 403:
-            return "SearXNG needs no key, but `json` must be in `search.formats` in its settings.yml"
+            return "add `json` to `search.formats` in the instance's settings.yml"
         if reply.status == 429:
             return "turn off the instance's limiter, or exempt this address"
         return super().detail(reply)

@@ -8,9 +8,9 @@ from pydantic import Field
 from toolkit.http import Request
 from toolkit.providers import periods
 from toolkit.providers.base import Provider
-from toolkit.providers.failures import Refusal, Reply, Verdict
+from toolkit.providers.failures import Reply, Verdict
 from toolkit.providers.fields import Fields, listed, pick
-from toolkit.providers.types import Hit, Page, PageFailure, ProviderError, Query
+from toolkit.providers.types import Hit, Page, PageFailure, Query
 from toolkit.section import BaseUrl, Section
 
 _FIELDS = {
@@ -42,6 +42,7 @@ class Serper(Provider):
     max_count = 10
     paging = "tens"
     urls_per_request = 1
+    page_faults = ("unavailable", "timeout")
     options: Options = Options()
     extras = ("location", "autocorrect")
 
@@ -69,21 +70,11 @@ class Serper(Provider):
         return "quota" if "enough credits" in reply.text("message").lower() else None
 
     def page_request(self, urls: Sequence[str]) -> Request:
-        # A key that is meant for another server must not go to Serper's scraper.
-        usual = "https://scrape.serper.dev" if self.base_url == Serper.base_url else self.base_url
+        url = self.options.scrape_url or self.second_url("https://scrape.serper.dev")
         body = {"url": urls[0], "includeMarkdown": True}
-        return Request(f"{self.options.scrape_url or usual}/", json=body, headers=self.headers())
+        return Request(f"{url}/", json=body, headers=self.headers())
 
     def parse_pages(self, data: Any) -> Iterable[Page | PageFailure]:
         yield Page(
             "", pick(data, "metadata.title"), pick(data, "markdown|text"), raw_content=data.get("text")
         )
-
-    async def extract(self, urls: Sequence[str]) -> list[Page | PageFailure]:
-        try:
-            return await super().extract(urls)
-        except ProviderError as error:
-            # The scraper reports a page that it cannot read as a fault of its own.
-            if isinstance(error, Refusal) and error.kind == "unavailable":
-                raise ProviderError("request", str(error)) from None
-            raise

@@ -1,0 +1,106 @@
+"""What the keyless engines share. They are web pages, not APIs: they block, and they serve decoys."""
+
+import re
+from collections.abc import Iterable, Sequence
+from typing import Any
+from urllib.parse import parse_qs, urlsplit
+
+from pydantic import Field
+
+from toolkit.providers.base import Provider
+from toolkit.providers.documents import Element, parse_html, text_at
+from toolkit.providers.failures import Reply, Verdict
+from toolkit.providers.locales import codes
+from toolkit.providers.types import Hit, ProviderError, Query
+from toolkit.section import Section
+
+# `!w`, `w!` and a leading backslash send the searcher on to another site.
+_BANG = re.compile(r"(?<!\S)[!\\]+|!(?=!{0,20}(?:\s|$))")
+_OPERATOR = re.compile(r"(?<!\S)(?:-\S+|[a-z]+:\S+)")
+_UNSPACED = re.compile("[\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af]+")
+_COMMON = codes(
+    "about and are can did does for from has have how into that the this was were what when where which "
+    "who why will with you your"
+)
+
+
+class Options(Section):
+    user_agent: str = Field(
+        "Mozilla/5.0 (X11; Linux x86_64; rv:140.0) Gecko/20100101 Firefox/140.0", pattern=r"^[ -~]+$"
+    )
+    """The `User-Agent` to send; by default a browser's."""
+
+
+class Scraper(Provider):
+    needs_key = False
+    last_resort = True
+    timeout = 10
+    at_once = 1
+    threaded_from = 0
+    operators = ("include_domains", "exclude_domains", "filetype")
+    max_query_chars = 490
+    options: Options = Options()
+
+    def browser_headers(self, query: Query) -> dict[str, str]:
+        return {"User-Agent": self.options.user_agent, "Accept-Language": query.language or "en"}
+
+    def decode(self, body: bytes) -> Any:
+        return parse_html(body)
+
+    def verdict(self, reply: Reply) -> Verdict:
+        return "blocked" if reply.status in (202, 401, 403, 429) else None
+
+    def cleaned(self, hits: Iterable[Hit], query: Query) -> list[Hit]:
+        kept = super().cleaned(hits, query)
+        if kept and _are_decoys(kept, query.text):
+            raise ProviderError("junk", "the hits have nothing to do with the query, like decoys for bots")
+        return kept
+
+
+def found(hits: list[Hit], page: Element, *, empty: str, blocked: str) -> list[Hit]:
+    """Looks at the two XPath tests only when there are no hits, so a search for "captcha" still works."""
+    if hits or page.xpath(empty):
+        return hits
+    if page.xpath(blocked):
+        raise ProviderError("blocked", "the engine asks for a captcha")
+    raise ProviderError("junk", "the page has neither hits nor a note that there are none")
+
+
+def mentions(words: str) -> str:
+    """An XPath test for lower-case words anywhere in the page, in any case."""
+    return f"contains(translate(string(/), '{words.upper()}', '{words}'), '{words}')"
+
+
+def hit_at(element: Element, *, title: str, link: str, snippet: str) -> Hit:
+    return Hit(text_at(element, title), text_at(element, f"{link}/@href"), text_at(element, snippet))
+
+
+def without_bangs(text: str) -> str:
+    return _BANG.sub("", text).strip()
+
+
+def link_parameter(link: str, host: str, name: str) -> str | None:
+    """A parameter of one of the engine's own redirecting links. None for a link to anywhere else."""
+    try:
+        parts = urlsplit(link)
+    except ValueError:
+        return None
+    if parts.hostname and not f".{parts.hostname}".endswith(f".{host}"):
+        return None
+    return parse_qs(parts.query).get(name, [None])[0]
+
+
+def _are_decoys(hits: Sequence[Hit], query: str) -> bool:
+    """Decoys are well formed, but share at most one word with the query."""
+    terms = _terms(query)
+    needed = min(2, len(terms))
+    texts = (f"{hit.title} {hit.snippet} {hit.url}".casefold() for hit in hits)
+    return not any(sum(term in text for term in terms) >= needed for text in texts)
+
+
+def _terms(query: str) -> set[str]:
+    """The first letters of words, so that inflections match, and pairs where a script has no spaces."""
+    text = _OPERATOR.sub(" ", query).casefold()
+    pairs = {run[at : at + 2] for run in _UNSPACED.findall(text) for at in range(max(1, len(run) - 1))}
+    words = re.findall(r"\w{3,}", _UNSPACED.sub(" ", text))
+    return pairs | {word[:4] for word in words if word not in _COMMON}

@@ -1,0 +1,61 @@
+"""One session with a local MCP server. Importing this takes long, so it is done late and in a thread."""
+
+import asyncio
+import subprocess
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import Any, TextIO, cast
+
+from mcp import ClientSession, StdioServerParameters, stdio_client
+
+from toolkit.providers.types import ProviderError
+
+Call = tuple[str, dict[str, Any]]
+"""A tool's name and its arguments."""
+
+
+async def run_session(
+    command: Sequence[str],
+    env: Mapping[str, str],
+    calls: Sequence[Call],
+    answers: "Sequence[asyncio.Future[dict[str, Any] | ProviderError]]",
+) -> None:
+    """Settles each answer as it comes, and stops the server once all are settled or cancelled.
+
+    Cancel the answers, never this: the SDK cannot stop the process if it is cancelled while doing so.
+    The server gets `env` and the SDK's few harmless variables. Its stderr may hold queries, and is dropped.
+    """
+    server = StdioServerParameters(command=command[0], args=list(command[1:]), env=dict(env))
+    reason = "the program stopped or broke the protocol"
+    try:
+        async with (
+            stdio_client(server, errlog=cast(TextIO, subprocess.DEVNULL)) as (reader, writer),
+            ClientSession(reader, writer, validate_tool_results=False) as session,
+        ):
+            talk = asyncio.create_task(_talk(session, calls, answers))
+            settled = asyncio.create_task(asyncio.wait(answers))
+            await asyncio.wait((talk, settled), return_when=asyncio.FIRST_COMPLETED)
+            talk.cancel()
+            await asyncio.gather(talk, return_exceptions=True)
+    except Exception as error:
+        if isinstance(error, OSError):
+            reason = f"the program could not be started ({error.strerror})"
+    finally:
+        for answer in answers:
+            _settle(answer, ProviderError("unavailable", reason))
+
+
+async def _talk(
+    session: ClientSession, calls: Sequence[Call], answers: Sequence[asyncio.Future[Any]]
+) -> None:
+    async def ask(call: Call, answer: asyncio.Future[Any]) -> None:
+        result = await session.call_tool(*call)
+        _settle(answer, result.model_dump(by_alias=True))
+
+    await session.initialize()
+    await asyncio.gather(*map(ask, calls, answers), return_exceptions=True)
+
+
+def _settle(answer: asyncio.Future[Any], value: Any) -> None:
+    with suppress(asyncio.InvalidStateError):
+        answer.set_result(value)

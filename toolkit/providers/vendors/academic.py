@@ -1,0 +1,138 @@
+"""Papers from Semantic Scholar and arXiv. Both often refuse callers, so each stands in for the other."""
+
+import asyncio
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import replace
+from datetime import UTC, date, datetime
+from functools import partial
+from typing import Any, Literal
+
+from pydantic import Field
+
+from toolkit.http import Request
+from toolkit.providers import periods
+from toolkit.providers.base import Provider
+from toolkit.providers.documents import parse_xml
+from toolkit.providers.failures import Reply, Verdict
+from toolkit.providers.fields import Fields, captioned, described, listed
+from toolkit.providers.types import Hit, Query
+from toolkit.section import BaseUrl, Section
+
+_HIT = Fields(snippet="abstract", published="publicationDate")
+_ATOM = "{http://www.w3.org/2005/Atom}"
+
+
+class Options(Section):
+    provider: Literal["s2", "arxiv"] = "s2"
+    """Which to ask first: `s2` (Semantic Scholar) or `arxiv`."""
+    year: int | None = Field(None, ge=1000, le=9999)
+    """Only papers from this year on."""
+    field: str | None = Field(None, pattern=r"^[A-Za-z.-]{1,40}$")
+    """An arXiv category, such as `cs.LG`. With one, only arXiv is asked."""
+    arxiv_url: BaseUrl | None = None
+    """arXiv's address. By default it is arXiv's own, or `base_url` if you set that."""
+
+
+class Academic(Provider):
+    summary = "Papers from Semantic Scholar and arXiv. A key is optional."
+    base_url = "https://api.semanticscholar.org"
+    key_variables = ("S2_API_KEY",)
+    key_header = "x-api-key"
+    needs_key = False
+    timeout = 20
+    guarded = True
+    filters = ("freshness", "date_range", "end_date")
+    max_count = 100
+    max_query_chars = 300
+    paging = "offset"
+    options: Options = Options()
+    extras = ("provider", "year", "field")
+
+    def __init__(self, *args: Any) -> None:
+        super().__init__(*args)
+        url = self.options.arxiv_url or self.second_url("https://export.arxiv.org")
+        self._arxiv = _Arxiv(self.http, url, "", self.options, self.secrets)
+
+    async def search(self, query: Query) -> list[Hit]:
+        if self.options.year:
+            first, last = query.date_range or (
+                date.fromisoformat(periods.days(query)[0] or "0001-01-01"),
+                date.max,
+            )
+            query = replace(query, date_range=(max(first, date(self.options.year, 1, 1)), last))
+        arxiv = partial(self._arxiv.search, replace(query, extra={"field": self.options.field}))
+        if self.options.field:
+            return await arxiv()
+        scholar = partial(super().search, query)
+        preferred, other = (scholar, arxiv) if self.options.provider == "s2" else (arxiv, scholar)
+        try:
+            async with asyncio.timeout(self.timeout / 2):
+                return await preferred()
+        except TimeoutError:
+            return await other()
+        except Exception as failure:
+            with suppress(Exception):
+                return await other()
+            raise failure
+
+    def request(self, query: Query) -> Request:
+        first, last = periods.days(query)
+        return self.get(
+            "/graph/v1/paper/search",
+            {
+                # A hyphenated term matches nothing here.
+                "query": query.text.replace("-", " "),
+                "fields": "title,url,abstract,year,publicationDate,citationCount",
+                "limit": query.count,
+                "offset": query.offset,
+                "publicationDateOrYear": first and f"{first}:{'' if last == str(date.max) else last or ''}",
+            },
+        )
+
+    def parse(self, data: Any, query: Query) -> Iterator[Hit]:
+        for paper in listed(data, "data"):
+            hit = _HIT.hit(paper)
+            hit.published = hit.published or described(paper, year="{}")
+            hit.snippet = captioned(described(paper, citationCount="{} citations"), hit.snippet)
+            yield hit
+
+
+class _Arxiv(Provider):
+    # arXiv's terms: one request every three seconds, on one connection.
+    at_once = 1
+    interval = 3
+    threaded_from = 0
+
+    def request(self, query: Query) -> Request:
+        terms = [
+            f"all:{word}" for word in re.findall(r"\w+", query.text) if word not in ("AND", "OR", "ANDNOT")
+        ]
+        if field := query.extra["field"]:
+            terms.append(f"cat:{field}")
+        first, last = periods.moments(query)
+        if first:
+            now = datetime.now(UTC)
+            terms.append(f"submittedDate:[{first:%Y%m%d%H%M} TO {min(last or now, now):%Y%m%d%H%M}]")
+        params = {"search_query": " AND ".join(terms), "start": query.offset, "max_results": query.count}
+        return self.get("/api/query", params)
+
+    def decode(self, body: bytes) -> Any:
+        feed = parse_xml(body)
+        if feed.tag != f"{_ATOM}feed":
+            raise ValueError("not Atom")
+        names = ("title", "id", "summary", "published")
+        return [
+            {name: entry.findtext(_ATOM + name) for name in names} for entry in feed.iter(f"{_ATOM}entry")
+        ]
+
+    def parse(self, data: Any, query: Query) -> Iterable[Hit]:
+        return Fields(url="id", snippet="summary", published="published").hits(data)
+
+    def verdict(self, reply: Reply) -> Verdict:
+        """An error looks like a feed with one paper."""
+        return "request" if "arxiv.org/api/errors" in reply.text("0.id") else None
+
+    def detail(self, reply: Reply) -> str:
+        return reply.text("0.summary")

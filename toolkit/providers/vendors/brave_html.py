@@ -1,0 +1,43 @@
+"""Brave Search without a key, from its HTML."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from toolkit.http import Request
+from toolkit.providers import periods
+from toolkit.providers.documents import Element, has_class, text_at
+from toolkit.providers.fields import pruned
+from toolkit.providers.locales import MARKET_COUNTRIES
+from toolkit.providers.scraping import Scraper, found, hit_at, mentions, without_bangs
+from toolkit.providers.types import Hit, Query
+
+_RESULTS = f"//div[{has_class('snippet')} and @data-type='web']"
+_SNIPPET = f".//*[{has_class('content')} or {has_class('snippet-description')}]"
+_DATE = f"{_SNIPPET}/span[{has_class('t-secondary')}]"
+
+
+class BraveHtml(Scraper):
+    summary = "Brave Search's pages, scraped."
+    base_url = "https://search.brave.com"
+    filters = ("freshness", "country")
+    countries = MARKET_COUNTRIES
+
+    def request(self, query: Query) -> Request:
+        params = {"q": without_bangs(query.text), "source": "web", "tf": periods.lettered(query, "p{}")}
+        cookie = {"Cookie": f"country={query.country}"} if query.country else {}
+        return Request(
+            f"{self.base_url}/search", pruned(params), headers=self.browser_headers(query) | cookie
+        )
+
+    def parse(self, data: Any, query: Query) -> Iterable[Hit]:
+        hits = [hit for hit in map(_hit, data.xpath(_RESULTS)) if not hit.url.startswith("/")]
+        # No marker for an empty result is known, so a page without hits is always a failure.
+        return found(hits, data, empty="false()", blocked=mentions("captcha"))
+
+
+def _hit(result: Element) -> Hit:
+    hit = hit_at(result, title=f".//*[{has_class('title')}]", link=".//a", snippet=_SNIPPET)
+    date = text_at(result, _DATE).strip()
+    hit.snippet = hit.snippet.strip().removeprefix(date)
+    hit.published = date.rstrip(" -")
+    return hit

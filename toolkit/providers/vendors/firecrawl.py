@@ -1,0 +1,93 @@
+"""Firecrawl search and scrape, API v2."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from pydantic import Field
+
+from toolkit.http import Request
+from toolkit.providers import periods
+from toolkit.providers.base import Provider
+from toolkit.providers.domains import unfit_domains
+from toolkit.providers.failures import Reply, Verdict
+from toolkit.providers.fields import Fields, listed, pick
+from toolkit.providers.types import Filter, Hit, Page, PageFailure, Query
+from toolkit.section import Section
+
+_FIELDS = {
+    "web": Fields(snippet="description"),
+    "news": Fields(published="date", thumbnail_url="imageUrl"),
+    "images": Fields(image_url="imageUrl"),
+}
+
+
+class Options(Section):
+    location: str | None = Field(None, max_length=100)
+    """A place name to search from."""
+    wait_for: int | None = Field(None, ge=0, le=30_000)
+    """Milliseconds to let a page's JavaScript run before reading it."""
+
+
+class Firecrawl(Provider):
+    summary = "Search, and a scraper that copes with hard pages."
+    base_url = "https://api.firecrawl.dev"
+    key_variables = ("FIRECRAWL_API_KEY",)
+    timeout = 30
+    verticals = ("web", "news", "images")
+    filters = ("freshness", "hour", "date_range", "end_date", "include_domains", "exclude_domains", "country")
+    operators = ("filetype",)
+    max_count = 100
+    urls_per_request = 1
+    page_faults = ("timeout",)
+    options: Options = Options()
+    extras = ("location",)
+
+    def ignores(self, query: Query) -> Iterable[Filter]:
+        return unfit_domains(query, include=100, exclude=100, together=False)
+
+    def request(self, query: Query) -> Request:
+        return self.post(
+            "/v2/search",
+            {
+                "query": query.text,
+                "limit": query.count,
+                "sources": [query.vertical],
+                "tbs": periods.google_tbs(query),
+                "includeDomains": query.include_domains,
+                "excludeDomains": query.exclude_domains,
+                "country": "UK" if query.country == "gb" else query.country and query.country.upper(),
+                "location": self.options.location,
+            },
+        )
+
+    def parse(self, data: Any, query: Query) -> Iterable[Hit]:
+        path = "data" if isinstance(data["data"], list) else f"data.{query.vertical}"
+        return _FIELDS[query.vertical].hits(listed(data, path))
+
+    def verdict(self, reply: Reply) -> Verdict:
+        # A 403 is about the plan or about this site. A bad key gets 401.
+        if reply.status == 403:
+            return "request"
+        return "unavailable" if reply.status == 200 and pick(reply.data, "success") is False else None
+
+    def page_request(self, urls: Sequence[str]) -> Request:
+        return self.post(
+            "/v2/scrape",
+            {
+                "url": urls[0],
+                "formats": ["markdown"],
+                "onlyMainContent": True,
+                "removeBase64Images": True,
+                "waitFor": self.options.wait_for,
+            },
+        )
+
+    def parse_pages(self, data: Any) -> Iterable[Page | PageFailure]:
+        page = data["data"]
+        status = pick(page, "metadata.statusCode") or 200
+        if status >= 400 or pick(page, "metadata.error"):
+            yield PageFailure("", pick(page, "metadata.error") or f"the site answered HTTP {status}")
+        else:
+            yield Page(
+                "", pick(page, "metadata.title"), pick(page, "markdown"), pick(page, "metadata.publishedTime")
+            )
