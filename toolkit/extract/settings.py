@@ -10,6 +10,8 @@ class ExtractSettings(Section):
     """Try the built-in reader before the extraction providers, rather than after them."""
     allow_private_urls: bool = False
     """Read pages on loopback and private networks. Only for an intranet that every caller may see."""
+    proxy_resolves: bool = False
+    """Give the outbound proxy host names, not checked addresses. It must then refuse private ones itself."""
     max_urls: int = Field(10, ge=1, le=50)
     """URLs read in one call."""
     char_limit: int = Field(15_000, ge=500, le=200_000)
@@ -23,11 +25,15 @@ class ExtractSettings(Section):
     fetch_seconds: float = Field(15, gt=0)
     """Time for the built-in reader to download one page, redirects included."""
     parse_seconds: float = Field(10, gt=0)
-    """Time for the built-in reader to turn one download into text."""
+    """Processor time for the built-in reader to turn one download into text."""
     max_download_mb: float = Field(20, gt=0, le=200)
     """Size of one download, after decompression."""
+    max_downloads: int = Field(32, ge=1)
+    """Pages that the built-in reader holds at once. Others wait their turn."""
     workers: int = Field(2, ge=1, le=64)
-    """Most processes that parse pages at once. They start on first use and leave when idle."""
+    """Most processes that parse pages at once. They start on first use."""
+    worker_idle_seconds: float = Field(300, gt=0)
+    """How long one of those processes waits for work before it leaves."""
     worker_memory_mb: int = Field(1024, ge=256)
     """Memory that one of those processes may take."""
     user_agent: str = Field("Mozilla/5.0 (compatible; Seekgate)", pattern=r"^[ -~]+$")

@@ -1,0 +1,75 @@
+"""Readers in turn: each gets the pages that those before it could not read."""
+
+import asyncio
+from collections.abc import Awaitable, Sequence
+from dataclasses import dataclass, field
+from typing import Protocol, TypeVar
+
+from toolkit.caller import Caller
+from toolkit.extract.guard import Target
+from toolkit.extract.types import LOCAL, Document, Options, Refused, Unreadable
+from toolkit.providers.types import Attempt
+
+T = TypeVar("T")
+Outcome = Document | Unreadable
+
+TIMED_OUT = "timed out: the page was not read before the call's deadline"
+_CAUSES_SHOWN = 3
+
+
+@dataclass(slots=True)
+class Job:
+    """One call."""
+
+    caller: Caller
+    options: Options
+    deadline: float
+    """On the event loop's clock."""
+    attempts: list[Attempt] = field(default_factory=list)
+
+
+class Reader(Protocol):
+    name: str
+    urls_per_request: int
+
+    async def read(self, targets: Sequence[Target], job: Job, deadline: float) -> list[Outcome]:
+        """One outcome for each target, by the deadline."""
+        ...
+
+
+async def read_in_turn(
+    readers: Sequence[Reader], targets: Sequence[Target], job: Job
+) -> dict[Target, Outcome]:
+    settled: dict[Target, Outcome] = {}
+    causes: dict[Target, dict[str, str]] = {target: {} for target in targets}
+    for reader in readers:
+        pending = [target for target in targets if target not in settled]
+        left = job.deadline - asyncio.get_running_loop().time()
+        if not pending or left <= 0:
+            break
+        # A reader that hangs must leave time for the next.
+        deadline = job.deadline if reader is readers[-1] else job.deadline - left / 2
+        for target, outcome in zip(pending, await reader.read(pending, job, deadline), strict=True):
+            if isinstance(outcome, Document | Refused):
+                settled[target] = outcome
+            else:
+                causes[target][reader.name] = str(outcome)
+    return {target: settled.get(target) or Unreadable(_summary(causes[target])) for target in targets}
+
+
+async def settle(work: Awaitable[T], deadline: float) -> T | Unreadable:
+    """The work's result, or why there is none: one page's failure is not the call's."""
+    try:
+        async with asyncio.timeout_at(deadline):
+            return await work
+    except TimeoutError:
+        return Unreadable(TIMED_OUT)
+    except Unreadable as failure:
+        return failure.with_traceback(None)  # its frames hold the download
+
+
+def _summary(causes: dict[str, str]) -> str:
+    """The built-in reader's cause goes first, as it is the most exact."""
+    own = [causes[LOCAL]] if LOCAL in causes else []
+    others = [f"{name}: {cause}" for name, cause in causes.items() if name != LOCAL]
+    return "; ".join((own + others)[:_CAUSES_SHOWN]) or TIMED_OUT

@@ -1,0 +1,95 @@
+"""Downloads one URL, within limits, without following its redirect."""
+
+import asyncio
+import re
+
+import aiohttp
+
+from toolkit.extract.connection import Network, get
+from toolkit.extract.formats.kinds import HEAD_BYTES, kind_of
+from toolkit.extract.formats.obstacles import BOT_WALL, is_challenge
+from toolkit.extract.guard import Target
+from toolkit.extract.settings import ExtractSettings
+from toolkit.extract.types import Download, Unreadable
+
+_REDIRECTS = (301, 302, 303, 307, 308)
+_ERROR_PAGE_BYTES = 32_768
+_ACCEPT = "text/html,application/xhtml+xml,text/*;q=0.9,*/*;q=0.8"
+_ADVICE = {
+    401: "the page needs a login",
+    403: "the site refuses this reader",
+    404: "there is no such page",
+    410: "the page is gone",
+    429: "the site is limiting requests",
+}
+# The first match wins. The exceptions' own words can hold the proxy's password or the server's text.
+_CAUSES: tuple[tuple[type[Exception], str], ...] = (
+    (aiohttp.ClientProxyConnectionError, "the outbound proxy cannot be reached"),
+    (aiohttp.ClientHttpProxyError, "the outbound proxy refused the connection"),
+    (aiohttp.ClientConnectorCertificateError, "the site's TLS certificate is not valid"),
+    (aiohttp.ClientSSLError, "the TLS handshake failed"),
+    (aiohttp.ClientConnectorError, "the site did not accept a connection"),
+    (aiohttp.ClientPayloadError, "the body was cut short or could not be decompressed"),
+    (aiohttp.ClientResponseError, "the reply is not valid HTTP"),
+    (aiohttp.InvalidURL, "the URL or the outbound proxy's address is not valid"),
+)
+
+
+class Downloader:
+    def __init__(self, settings: ExtractSettings, network: Network) -> None:
+        self._settings = settings
+        self._network = network
+        self._limit = int(settings.max_download_mb * 1_000_000)
+        self._headers = {
+            "User-Agent": settings.user_agent,
+            "Accept": _ACCEPT,
+            "Accept-Encoding": "gzip, deflate",
+        }
+
+    async def download(self, target: Target) -> Download | str:
+        """The body, or the location that the site redirects to."""
+        request = get(target, self._headers, self._network, proxy_resolves=self._settings.proxy_resolves)
+        try:
+            async with request as response:
+                if response.status in _REDIRECTS and (location := response.headers.get("Location")):
+                    return location
+                if response.status >= 300:
+                    raise Unreadable(await _error_cause(response))
+                return await self._body(response)
+        except (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError) as error:
+            causes = (cause for kind, cause in _CAUSES if isinstance(error, kind))
+            raise Unreadable(next(causes, "the connection broke")) from None
+
+    async def _body(self, response: aiohttp.ClientResponse) -> Download:
+        self._check_size(response.content_length or 0)
+        content_type = re.sub(r"[^ -~]", "", response.headers.get("Content-Type", ""))
+        head = await _first(response, HEAD_BYTES)
+        kind = kind_of(content_type, head, response.url.path)
+        chunks, size = [head], len(head)
+        async for chunk in response.content.iter_any():
+            size += len(chunk)
+            self._check_size(size)
+            chunks.append(chunk)
+            await asyncio.sleep(0)  # inflating a buffered body never waits for the network
+        return Download(kind, content_type, chunks)
+
+    def _check_size(self, size: int) -> None:
+        if size > self._limit:
+            limit = self._settings.max_download_mb
+            raise Unreadable(f"the page is larger than the limit of {limit:g} MB (extract.max_download_mb)")
+
+
+async def _first(response: aiohttp.ClientResponse, size: int) -> bytes:
+    try:
+        return await response.content.readexactly(size)
+    except asyncio.IncompleteReadError as short:
+        return short.partial
+
+
+async def _error_cause(response: aiohttp.ClientResponse) -> str:
+    status = response.status
+    challenged = response.headers.get("cf-mitigated") == "challenge"
+    if not challenged and status in (401, 403, 405, 429, 503):
+        challenged = is_challenge((await _first(response, _ERROR_PAGE_BYTES)).decode("latin-1"))
+    cause = BOT_WALL if challenged else _ADVICE.get(status, "the site answered with an error")
+    return f"{cause} (HTTP {status})"

@@ -1,0 +1,1 @@
+"""Turning a download into text. The `parse` functions run in worker processes."""

@@ -1,0 +1,17 @@
+"""Plain text and data files, which are decoded and otherwise left as they are."""
+
+from w3lib.encoding import html_to_unicode
+
+from toolkit.extract.formats.obstacles import EMPTY
+from toolkit.extract.types import Document, Download, Options, Unreadable
+
+
+def decode(download: Download) -> str:
+    return html_to_unicode(download.content_type, b"".join(download.chunks))[1]
+
+
+def parse(download: Download, url: str, options: Options) -> Document:
+    text = decode(download)
+    if not text or text.isspace():
+        raise Unreadable(EMPTY)
+    return Document("", text, download.kind)

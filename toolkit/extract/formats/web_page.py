@@ -1,0 +1,36 @@
+"""HTML pages."""
+
+import re
+from html import unescape
+
+from toolkit.extract.formats.cleaning import clean_prose, clean_title
+from toolkit.extract.formats.obstacles import BOT_WALL, obstacle
+from toolkit.extract.formats.plain import decode
+from toolkit.extract.html.reader import read_html
+from toolkit.extract.types import Document, Download, Options, Unreadable
+
+_LONGEST_STUB = 4096
+_NOSCRIPT = re.compile(r"<noscript.*?</noscript", re.IGNORECASE | re.DOTALL)
+_REFRESH = re.compile(
+    r"""<meta(?=[^<>]*http-equiv=["']?refresh)[^<>]*content=["']?\s*[0-5]\s*[;,]\s*url\s*=\s*'?([^"'<>]+)""",
+    re.IGNORECASE,
+)
+
+
+def parse(download: Download, url: str, options: Options) -> Document | str:
+    """The page, or the location that it only forwards to."""
+    markup = decode(download)
+    page = read_html(markup, url, links=options.links, images=options.images)
+    title, content = clean_title(page.title), clean_prose(page.content)
+    cause = obstacle(title, content, markup)
+    if cause != BOT_WALL and (location := _forwards_to(markup)):
+        return location
+    if cause:
+        raise Unreadable(cause)
+    return Document(title, content, "html", page.published)
+
+
+def _forwards_to(markup: str) -> str | None:
+    """Static hosts cannot send a redirect, so documentation sites move their pages with a stub."""
+    found = len(markup) <= _LONGEST_STUB and _REFRESH.search(_NOSCRIPT.sub("", markup))
+    return unescape(found[1]) if found else None

@@ -1,0 +1,96 @@
+"""Decides whether a URL may be fetched, and at which addresses."""
+
+import asyncio
+import re
+import socket
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
+
+from yarl import URL
+
+from policies.domains import normal_host
+from toolkit.caller import Caller
+from toolkit.extract.addresses import is_metadata, is_private_name, is_public
+from toolkit.extract.types import Refused
+
+Resolver = Callable[[str], Awaitable[Sequence[str]]]
+
+_LONGEST_URL = 8192
+_RESOLVE_SECONDS = 5
+_AMBIGUOUS = re.compile(r"[\x00-\x1f\x7f-\x9f\\]")
+_SCHEME = re.compile(r"[a-z][a-z0-9+.-]*:(?![0-9]+(?:[/?#]|\Z))", re.IGNORECASE)  # not "host:8080"
+_USERINFO = re.compile(r"[^/]*//[^/?#]*@")
+_MALFORMED = "not a valid URL"
+
+
+@dataclass(frozen=True, slots=True)
+class Target:
+    url: URL
+    addresses: tuple[str, ...]
+    """The only addresses to connect to. Empty when the name does not resolve here."""
+    private: bool
+
+
+async def system_resolver(name: str) -> list[str]:
+    found = await asyncio.get_running_loop().getaddrinfo(name, None, type=socket.SOCK_STREAM)
+    return [str(address[0]) for *_, address in found]
+
+
+def parse_url(text: str, base: URL | None = None) -> URL:
+    """The URL as the HTTP client will see it. Forms that parsers disagree on are refused, not repaired."""
+    text = text.strip()
+    if len(text) > _LONGEST_URL:
+        raise Refused(f"the URL is longer than {_LONGEST_URL} characters")
+    if _AMBIGUOUS.search(text):
+        raise Refused(f"{_MALFORMED}: it has a backslash or a control character")
+    if base is None and not _SCHEME.match(text):
+        text = f"https://{text.removeprefix('//')}"
+    try:
+        url = URL(text) if base is None else base.join(URL(text))
+        host, port = url.raw_host or "", url.port
+    except (ValueError, IndexError):
+        raise Refused(_MALFORMED) from None
+    if url.scheme not in ("http", "https"):
+        raise Refused("only http and https URLs can be read")
+    if _USERINFO.match(text) or _USERINFO.match(str(url)):
+        raise Refused("a URL with a user name or password cannot be read")
+    normal = normal_host(host)
+    if not normal or not port or "%" in host:
+        raise Refused(_MALFORMED)
+    if ":" not in host and normal != host.removesuffix("."):
+        raise Refused(f"{_MALFORMED}: write an IPv4 address as four decimal numbers")
+    return url.with_fragment(None)
+
+
+class Guard:
+    def __init__(self, resolve: Resolver, *, allow_private: bool) -> None:
+        self._resolve = resolve
+        self._allow_private = allow_private
+
+    async def admit(self, url: URL, caller: Caller) -> Target:
+        """Resolve the host, once, and judge every address. Raises `Refused`."""
+        if not caller.may_reach(str(url)):
+            raise Refused("the domain rules do not allow this site")
+        host = normal_host(url.raw_host or "")
+        literal = ":" in host or host.replace(".", "").isdigit()
+        private = not literal and is_private_name(host)
+        self._refuse_if(private)
+        addresses = (host,) if literal else await self._addresses(url.raw_host or "")
+        if any(map(is_metadata, addresses)):
+            raise Refused("link-local and cloud metadata addresses are private and are never read")
+        private = private or not all(map(is_public, addresses))
+        self._refuse_if(private)
+        return Target(url, addresses, private)
+
+    def _refuse_if(self, private: bool) -> None:
+        if private and not self._allow_private:
+            raise Refused(
+                "the address is private, and only public ones are read (extract.allow_private_urls)"
+            )
+
+    async def _addresses(self, name: str) -> tuple[str, ...]:
+        try:
+            async with asyncio.timeout(_RESOLVE_SECONDS):
+                return tuple(dict.fromkeys(await self._resolve(name)))
+        except OSError:
+            return ()

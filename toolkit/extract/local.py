@@ -1,0 +1,74 @@
+"""The built-in reader: download here, parse in a worker."""
+
+import asyncio
+from collections.abc import Sequence
+from dataclasses import replace
+
+from toolkit.caller import Caller
+from toolkit.extract.chain import Job, Outcome, settle
+from toolkit.extract.connection import Network
+from toolkit.extract.download import Downloader
+from toolkit.extract.guard import Guard, Target, parse_url
+from toolkit.extract.settings import ExtractSettings
+from toolkit.extract.types import LOCAL, Document, Download, Options, Refused, Unreadable
+from toolkit.extract.workers.pool import Workers
+
+_MAX_REDIRECTS = 8
+# Named, not imported: the parsers' libraries load only in the workers.
+_PARSERS = {
+    "html": "toolkit.extract.formats.web_page:parse",
+    "pdf": "toolkit.extract.formats.pdf:parse",
+    "text": "toolkit.extract.formats.plain:parse",
+    "data": "toolkit.extract.formats.plain:parse",
+}
+
+
+class LocalReader:
+    name = LOCAL
+
+    def __init__(self, settings: ExtractSettings, guard: Guard, workers: Workers, network: Network) -> None:
+        self.urls_per_request = settings.max_urls
+        self._seconds = settings.fetch_seconds
+        self._guard = guard
+        self._workers = workers
+        self._downloader = Downloader(settings, network)
+        self._slots = asyncio.Semaphore(settings.max_downloads)
+
+    async def read(self, targets: Sequence[Target], job: Job, deadline: float) -> list[Outcome]:
+        reads = (settle(self._read(target, job.caller, job.options), deadline) for target in targets)
+        return await asyncio.gather(*reads)
+
+    async def _read(self, target: Target, caller: Caller, options: Options) -> Document:
+        async with self._slots:
+            deadline = asyncio.get_running_loop().time() + self._seconds
+            trail = [str(target.url)]
+            while isinstance(found := await self._visit(target, options, deadline), str):
+                target = await self._follow(found, target, caller)
+                if str(target.url) in trail:
+                    raise Unreadable("the page redirects in a loop")
+                if len(trail) > _MAX_REDIRECTS:
+                    raise Unreadable(f"the page redirects more than {_MAX_REDIRECTS} times")
+                trail.append(str(target.url))
+            return replace(found, trail=tuple(trail))
+
+    async def _visit(self, target: Target, options: Options, deadline: float) -> Document | str:
+        """The page, or the location that its header or its markup redirects to."""
+        try:
+            async with asyncio.timeout_at(deadline):
+                download = await self._downloader.download(target)
+        except TimeoutError:
+            raise Unreadable(
+                f"the download timed out after {self._seconds:g} s (extract.fetch_seconds)"
+            ) from None
+        if not isinstance(download, Download):
+            return download
+        found: Document | str = await self._workers.run(
+            _PARSERS[download.kind], download, str(target.url), options
+        )
+        return found
+
+    async def _follow(self, location: str, origin: Target, caller: Caller) -> Target:
+        try:
+            return await self._guard.admit(parse_url(location, origin.url), caller)
+        except Refused as refusal:
+            raise Refused(f"the page redirects to a refused URL: {refusal}") from None

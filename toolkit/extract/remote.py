@@ -1,0 +1,68 @@
+"""An extraction provider as a reader."""
+
+import asyncio
+import time
+from collections.abc import Sequence
+
+from toolkit.extract.chain import Job, Outcome, settle
+from toolkit.extract.formats.cleaning import clean_prose
+from toolkit.extract.formats.kinds import is_data_file
+from toolkit.extract.formats.obstacles import obstacle
+from toolkit.extract.guard import Target
+from toolkit.extract.types import Document, Unreadable
+from toolkit.extract.workers.pool import Workers
+from toolkit.providers.accounts import Account
+from toolkit.providers.health import Health
+from toolkit.providers.types import Attempt, Page, PageFailure, ProviderError
+
+_CLEAN_INLINE_CHARS = 50_000
+_FAIR_SECONDS = 5  # a provider that had less time than this is not to blame for running out of it
+
+
+class ProviderReader:
+    def __init__(self, account: Account, health: Health, workers: Workers) -> None:
+        self.name = account.name
+        self.urls_per_request = account.provider.urls_per_request
+        self._account = account
+        self._health = health
+        self._workers = workers
+
+    async def read(self, targets: Sequence[Target], job: Job, deadline: float) -> list[Outcome]:
+        pages = await self._ask([str(target.url) for target in targets], job, deadline)
+        documents = (self._document(target, page) for target, page in zip(targets, pages, strict=True))
+        return await asyncio.gather(*(settle(document, job.deadline) for document in documents))
+
+    async def _ask(self, urls: list[str], job: Job, deadline: float) -> Sequence[Page | PageFailure]:
+        started = time.monotonic()
+        may_rest = job.options.provider is None
+        try:
+            async with asyncio.timeout_at(deadline):
+                pages = await self._account.extract(urls)
+        except TimeoutError:
+            error = ProviderError("timeout", "timed out: no answer within its share of the call's time")
+            may_rest = may_rest and time.monotonic() - started >= _FAIR_SECONDS
+        except ProviderError as raised:
+            error = raised
+        else:
+            read = any(isinstance(page, Page) for page in pages)
+            attempt = Attempt(self.name, "ok" if read else "empty", time.monotonic() - started)
+            self._health.record(self._account, attempt)
+            job.attempts.append(attempt)
+            return pages
+        attempt = Attempt(self.name, error.kind, time.monotonic() - started, str(error))
+        self._health.record(self._account, attempt, error.retry_after, may_rest=may_rest)
+        job.attempts.append(attempt)
+        return [PageFailure(url, str(error)) for url in urls]
+
+    async def _document(self, target: Target, page: Page | PageFailure) -> Document:
+        if isinstance(page, PageFailure):
+            raise Unreadable(page.reason)
+        trail = (str(target.url),)
+        if is_data_file(target.url.path):
+            return Document(
+                page.title, page.content, "data", page.published, page.raw_content, self.name, trail
+            )
+        content = await self._workers.on_text(clean_prose, page.content, inline_chars=_CLEAN_INLINE_CHARS)
+        if cause := obstacle(page.title, content):
+            raise Unreadable(cause)
+        return Document(page.title, content, "html", page.published, page.raw_content, self.name, trail)

@@ -1,0 +1,104 @@
+"""Pages as a model reads them, and as JSON."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import asdict
+from typing import Any
+
+from toolkit.extract.types import Excerpt, Failure
+
+_OPEN, _CLOSE = "<untrusted>", "</untrusted>"
+_MARK = re.compile(r"[<＜](?=[\W_]{0,12}untrusted)", re.IGNORECASE)
+_URL = re.compile(r"https?://(?:[^\s<>\"`\\^|()\[\]，。；、（）]|\([^\s<>()]{0,200}+\)){1,2048}+")
+_MOST_LINKS = 500
+_URL_SHOWN = 200
+_REASON_SHOWN = 400
+_LONGEST_HINT = 125
+_VIEWS = {"passages": "Best passages", "window": "Part", "preview": "Preview", "range": "Part"}
+
+
+def untrusted(text: str) -> str:
+    """Web text between marks. Its own look-alikes are defaced, so it cannot close them."""
+    return f"{_OPEN}\n{_MARK.sub('‹', text)}\n{_CLOSE}"
+
+
+def page_text(page: Excerpt, number: int) -> str:
+    body = "\n".join(filter(None, (_heading(page), page.content, *_span_lines(page))))
+    return "\n".join(filter(None, (f"[{number}] {address(page)}", untrusted(body), _hint(page))))
+
+
+def frame_size(page: Excerpt) -> int:
+    """The most that `page_text` adds to the content."""
+    document = page.document
+    about = len(document.title) + len(document.published or "") + len(address(page))
+    return about + len(_OPEN + _CLOSE) + _LONGEST_HINT + 16
+
+
+def failure_text(failure: Failure) -> str:
+    line = f"Not read: {failure.url[:_URL_SHOWN]} - {failure.reason[:_REASON_SHOWN]}"
+    return _MARK.sub("‹", " ".join(line.split()))
+
+
+def address(page: Excerpt) -> str:
+    """The URL to cite: the one asked for, in full."""
+    return (
+        page.url.partition("#")[0]
+        if page.url.lower().startswith(("http://", "https://"))
+        else page.document.trail[0]
+    )
+
+
+def links_in(pages: Iterable[Excerpt]) -> list[str]:
+    """The URLs that the pages' own text shows."""
+    found: dict[str, None] = {}
+    for page in pages:
+        for text in (page.content, *(span.text for span in page.spans or ())):
+            # A range can end inside a URL, and the model chose where.
+            cut = len(text) if page.resume_at is not None else -1
+            found |= {url[0].rstrip(".,;:!?*'"): None for url in _URL.finditer(text) if url.end() != cut}
+    return list(found)[:_MOST_LINKS]
+
+
+def page_data(page: Excerpt) -> dict[str, Any]:
+    document = page.document
+    data: dict[str, Any] = {
+        "url": page.url,
+        "title": document.title,
+        "content": page.content,
+        "raw_content": page.content,
+        "provider": document.reader,
+        "view": page.view,
+        "truncated": len(page.content) != len(document.content) or page.view not in ("whole", "range"),
+        "total_chars": len(document.content),
+        "cached": page.cached,
+    }
+    optional = {
+        "published": document.published,
+        "final_url": document.trail[-1] if len(document.trail) > 1 else None,
+        "full_content_ref": page.reference,
+        "next_start": page.resume_at,
+        "spans": None if page.spans is None else list(map(asdict, page.spans)),
+    }
+    return data | {name: value for name, value in optional.items() if value is not None}
+
+
+def _heading(page: Excerpt) -> str:
+    title, published = page.document.title, page.document.published
+    repeated = page.content[: len(title) + 8].partition("\n")[0].lstrip("# ") == title
+    return " ".join(filter(None, ("" if repeated else title, published and f"({published})")))
+
+
+def _span_lines(page: Excerpt) -> list[str]:
+    return [
+        f"Span {span.start}-{span.end}: {'(above) ' + span.text[:60] if span.within_preview else span.text}"
+        for span in page.spans or ()
+    ]
+
+
+def _hint(page: Excerpt) -> str:
+    if page.resume_at is None:
+        return ""
+    hint = f"{_VIEWS[page.view]} of {len(page.document.content)} characters."
+    if page.reference:
+        hint += f' To read on, pass the URL "{page.reference}@{page.resume_at}".'
+    return f"{hint} A query picks the relevant passages." if page.view == "window" else hint

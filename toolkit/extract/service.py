@@ -1,0 +1,209 @@
+"""Reading pages: the checks, the cache, the readers and the budgets, in that order."""
+
+import asyncio
+import unicodedata
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import TypeVar
+
+from yarl import URL
+
+from toolkit.caller import Caller
+from toolkit.extract.chain import Job, Outcome, Reader, read_in_turn, settle
+from toolkit.extract.connection import Network
+from toolkit.extract.excerpts import Budget, Excerpter, make_room
+from toolkit.extract.guard import Guard, Target, parse_url
+from toolkit.extract.library import Library
+from toolkit.extract.local import LocalReader
+from toolkit.extract.remote import ProviderReader
+from toolkit.extract.routing import automatic_order, extractors
+from toolkit.extract.settings import ExtractSettings
+from toolkit.extract.types import LOCAL, Document, Excerpt, Failure, Options, Reading, Refused, Unreadable
+from toolkit.extract.workers.pool import Workers
+from toolkit.preferences import PreferenceStore
+from toolkit.providers.accounts import Accounts
+from toolkit.providers.health import Health
+from toolkit.state import State
+
+N = TypeVar("N", int, float)
+
+NOT_PERMITTED = "reading pages is not permitted for this caller"
+
+_UNKNOWN_URL = (
+    "only URLs from the user or from earlier results can be read, exactly as given; "
+    "search for the page, or ask the user for its URL"
+)
+_RANKING_SECONDS = 3  # past the deadline, so that a page that arrives late still gets its passages
+
+
+class UnknownReader(ValueError):
+    """The call names a provider that cannot read pages for this caller."""
+
+
+class Extractor:
+    def __init__(
+        self,
+        settings: ExtractSettings,
+        accounts: Accounts,
+        health: Health,
+        preferences: PreferenceStore,
+        state: State,
+        cache: State,
+        network: Network | None = None,
+    ) -> None:
+        network = network or Network()
+        self.settings = settings
+        self.library = Library(settings, state, cache)
+        self._accounts = accounts
+        self._health = health
+        self._preferences = preferences
+        self._guard = Guard(network.resolve, allow_private=settings.allow_private_urls)
+        self._workers = Workers(settings)
+        self._local = LocalReader(settings, self._guard, self._workers, network)
+
+    async def read(
+        self,
+        urls: Sequence[str],
+        caller: Caller,
+        *,
+        query: str | None = None,
+        max_chars: int | None = None,
+        page_chars: int | None = None,
+        max_urls: int | None = None,
+        seconds: float | None = None,
+        spans: bool = False,
+        options: Options | None = None,
+        just_found: bool = False,
+    ) -> Reading:
+        """Read the pages concurrently. One that cannot be read is a failure in the result.
+
+        `max_chars` (all pages), `page_chars` (each), `max_urls` and `seconds` can only lower the settings.
+        `just_found` is for hits of a search in the same call, which the conversation has yet to see.
+        """
+        job = self.job(caller, options or Options(), seconds)
+        readers = await self.readers(caller, job.options.provider)
+        reading = Reading(attempts=job.attempts)
+        urls = list(dict.fromkeys(urls))
+        if len(urls) > (most := _lowered(self.settings.max_urls, max_urls)):
+            reading.warnings.append(f"Only the first {most} of {len(urls)} URLs were read.")
+        urls = urls[:most]
+        located = await asyncio.gather(*(self._locate(url, job, just_found) for url in urls))
+        targets = list(dict.fromkeys(each for each in located if isinstance(each, Target)))
+        fetched = await self._fetch(targets, readers, job, reading)
+        for url, place in zip(urls, located, strict=True):
+            if isinstance(place, Target):
+                _add(reading, url, fetched[place], cached=False)
+            else:
+                _add(reading, url, place, cached=True)
+        await asyncio.gather(*(self._keep(page, job, spans) for page in reading.pages))
+        await self.fit(reading, job, query, max_chars, page_chars, spans=spans)
+        return reading
+
+    def job(self, caller: Caller, options: Options, seconds: float | None = None) -> Job:
+        allowed = _lowered(self.settings.deadline_seconds, seconds)
+        return Job(caller, options, asyncio.get_running_loop().time() + allowed)
+
+    async def readers(self, caller: Caller, named: str | None = None) -> list[Reader]:
+        """The named reader alone, even if it is resting, or else the automatic order."""
+        preferences = await self._preferences.for_caller(caller)
+        usable = extractors(self._accounts.for_caller(caller), preferences)
+        if named is None:
+            order = automatic_order(usable, preferences, local_first=self.settings.local_first)
+            names = [name for name in order if name == LOCAL or not self._health.resting(usable[name])]
+        elif named == LOCAL or named in usable:
+            names = [named]
+        else:
+            offer = ", ".join((*usable, LOCAL))
+            raise UnknownReader(f"provider {named[:40]!r} cannot read pages here; `provider` can be {offer}")
+        return [
+            self._local if name == LOCAL else ProviderReader(usable[name], self._health, self._workers)
+            for name in names
+        ]
+
+    async def admit(self, url: str, job: Job) -> Target | Unreadable:
+        """Every check that comes before a page is read, with no look at the cache."""
+        try:
+            return await settle(self._guard.admit(_permitted(url, job.caller), job.caller), job.deadline)
+        except Refused as refusal:
+            return refusal
+
+    async def fit(
+        self,
+        reading: Reading,
+        job: Job,
+        query: str | None,
+        max_chars: int | None = None,
+        page_chars: int | None = None,
+        *,
+        spans: bool = False,
+    ) -> None:
+        """Narrow whole pages to the budgets."""
+        page = _lowered(self.settings.char_limit, page_chars)
+        passages = page if page_chars else min(page, self.settings.passage_chars)
+        budget = Budget(self.total_chars(reading, job.caller, max_chars), page, passages)
+        excerpter = Excerpter(self._workers, query, budget, job.deadline + _RANKING_SECONDS)
+        await excerpter.fit(reading.pages, with_spans=spans)
+
+    def total_chars(self, reading: Reading, caller: Caller, max_chars: int | None) -> int:
+        total = _lowered(self.settings.max_context_chars, max_chars)
+        return total if caller.max_chars is None else min(total, make_room(reading, caller.max_chars))
+
+    async def aclose(self) -> None:
+        await self._workers.aclose()
+
+    async def _locate(self, url: str, job: Job, just_found: bool) -> Target | Outcome:
+        """Where to fetch the page, or the page itself if it is cached, or why it may not be read."""
+        try:
+            parsed = _permitted(url, job.caller, just_found=just_found)
+        except Refused as refusal:
+            return refusal
+        cached = await self.library.cached(str(parsed), job.options, job.caller)
+        return cached or await settle(self._guard.admit(parsed, job.caller), job.deadline)
+
+    async def _fetch(
+        self, targets: list[Target], readers: list[Reader], job: Job, reading: Reading
+    ) -> dict[Target, Outcome]:
+        ours = [target for target in targets if stays_local(target, job.caller)]
+        if ours and job.options.provider not in (None, LOCAL):
+            reading.warnings.append(
+                "Private URLs, and any under domain rules, are read by the local reader alone."
+            )
+        here, anywhere = await asyncio.gather(
+            read_in_turn([self._local], ours, job),
+            read_in_turn(readers, [target for target in targets if target not in ours], job),
+        )
+        return here | anywhere
+
+    async def _keep(self, page: Excerpt, job: Job, spans: bool) -> None:
+        cache_as = None if page.cached else job.options
+        if spans and page.document.kind in ("text", "data") and not page.content.isascii():
+            # Offsets count in NFC, which text that is otherwise left untouched may not be.
+            page.content = unicodedata.normalize("NFC", page.content)
+            page.document, cache_as = replace(page.document, content=page.content), None
+        page.reference = await self.library.keep(page.document, job.caller, cache_as=cache_as)
+
+
+def stays_local(target: Target, caller: Caller) -> bool:
+    """A provider must not learn private URLs, and we cannot hold its redirects to domain rules."""
+    return target.private or any(caller.domains)
+
+
+def _permitted(url: str, caller: Caller, *, just_found: bool = False) -> URL:
+    """Comes before the name is resolved, as a look-up alone can carry data out."""
+    if not caller.may_read_pages:
+        raise Refused(NOT_PERMITTED)
+    parsed = parse_url(url)
+    if caller.conversation and not just_found and not caller.conversation.knows_url(url):
+        raise Refused(_UNKNOWN_URL)
+    return parsed
+
+
+def _add(reading: Reading, url: str, outcome: Outcome, *, cached: bool) -> None:
+    if isinstance(outcome, Document):
+        reading.pages.append(Excerpt(url, outcome, outcome.content, "whole", cached=cached))
+    else:
+        reading.failures.append(Failure(url, str(outcome), isinstance(outcome, Refused)))
+
+
+def _lowered(ceiling: N, asked: N | None) -> N:
+    return ceiling if asked is None else min(asked, ceiling)

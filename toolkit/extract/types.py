@@ -1,0 +1,102 @@
+"""What reading asks for, and what it yields."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from toolkit.providers.types import Attempt
+
+LOCAL = "local"
+"""The built-in reader, wherever a provider's name can stand."""
+
+Kind = Literal["html", "pdf", "text", "data"]
+
+
+class Unreadable(Exception):
+    """A page cannot be read this way. The message gives the cause, to the caller."""
+
+
+class Refused(Unreadable):
+    """A page must not be read, by any reader."""
+
+
+@dataclass(frozen=True, slots=True)
+class Options:
+    provider: str | None = None
+    """The only reader to try; None for the automatic order."""
+    links: bool = True
+    images: bool = False
+    no_cache: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Download:
+    kind: Kind
+    content_type: str
+    chunks: list[bytes]
+    """Not joined until they reach a worker: copying megabytes would hold up the event loop."""
+
+
+@dataclass(frozen=True, slots=True)
+class Document:
+    """A page's whole text."""
+
+    title: str
+    content: str
+    kind: Kind = "html"
+    published: str | None = None
+    raw_content: str | None = None
+    reader: str = LOCAL
+    trail: tuple[str, ...] = ()
+    """The URL that was asked for, then each redirect that the built-in reader followed."""
+
+
+@dataclass(frozen=True, slots=True)
+class ShownSpan:
+    start: int
+    end: int
+    text: str
+    score: float
+    within_preview: bool
+
+
+@dataclass(slots=True)
+class Excerpt:
+    """The part of a page that a result shows."""
+
+    url: str
+    """As it was asked for."""
+    document: Document
+    content: str
+    view: Literal["whole", "passages", "window", "preview", "range"]
+    resume_at: int | None = None
+    """Where the first text that was left out begins; None when there is no more to read."""
+    reference: str | None = None
+    spans: list[ShownSpan] | None = None
+    cached: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Failure:
+    url: str
+    reason: str
+    refused: bool = False
+
+    def as_json(self) -> dict[str, str]:
+        return {"url": self.url, "error": self.reason}
+
+
+@dataclass(slots=True)
+class Reading:
+    """The outcome of one call. Pages and failures are in the order of the URLs."""
+
+    pages: list[Excerpt] = field(default_factory=list)
+    failures: list[Failure] = field(default_factory=list)
+    attempts: list[Attempt] = field(default_factory=list)
+    """Requests to providers. The built-in reader is not one."""
+    warnings: list[str] = field(default_factory=list)
+
+    @property
+    def status(self) -> Literal["ok", "degraded", "refused", "failed"]:
+        if self.pages:
+            return "degraded" if self.failures else "ok"
+        return "refused" if all(failure.refused for failure in self.failures) else "failed"

@@ -1,0 +1,73 @@
+"""A worker process: reads pickled jobs from its input and writes each outcome to its output."""
+
+import os
+import pickle
+import pkgutil
+import queue
+import signal
+import sys
+import threading
+from contextlib import suppress
+from typing import Any
+
+from toolkit.extract.types import Unreadable
+
+_NICENESS = 5  # yields to the gateway, yet still gets a share of a machine that is fully busy
+
+Job = tuple[str, tuple[Any, ...]]
+
+
+def serve(cpu_seconds: float, memory_mb: int) -> None:
+    replies = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)  # a library that prints must not corrupt the replies
+    _restrict(memory_mb)
+    jobs: queue.SimpleQueue[Job] = queue.SimpleQueue()
+    threading.Thread(target=_receive, args=(jobs,), daemon=True).start()
+    while True:
+        pickle.dump(_outcome(*jobs.get(), cpu_seconds), replies)
+        replies.flush()
+
+
+def _receive(jobs: queue.SimpleQueue[Job]) -> None:
+    """The input ends when the parent does. A thread of its own sees that even in the middle of a job."""
+    try:
+        while True:
+            jobs.put(pickle.load(sys.stdin.buffer))
+    finally:
+        os._exit(0)
+
+
+def _outcome(name: str, arguments: tuple[Any, ...], cpu_seconds: float) -> Any:
+    try:
+        function = pkgutil.resolve_name(name)
+        _set_timer(cpu_seconds)
+        return function(*arguments)
+    except Unreadable as error:
+        return error
+    except MemoryError:
+        return Unreadable("parsing the page took too much memory (extract.worker_memory_mb)")
+    except Exception as error:
+        return Unreadable(f"the page could not be parsed ({type(error).__name__})")
+    finally:
+        _set_timer(0)
+
+
+def _set_timer(cpu_seconds: float) -> None:
+    """The signal is left unhandled, so it ends the process even inside C code."""
+    if sys.platform != "win32":
+        signal.setitimer(signal.ITIMER_PROF, cpu_seconds)
+
+
+def _restrict(memory_mb: int) -> None:
+    if sys.platform == "win32":
+        return
+    import resource
+
+    os.nice(_NICENESS)
+    for limit, value in ((resource.RLIMIT_CORE, 0), (resource.RLIMIT_AS, memory_mb * 2**20)):
+        with suppress(ValueError, OSError):  # a lower limit is in force already, or the system has none
+            resource.setrlimit(limit, (value, value))
+
+
+if __name__ == "__main__":
+    serve(float(sys.argv[1]), int(sys.argv[2]))

@@ -1,0 +1,93 @@
+"""`web_extract_benchmark_plus`: compare extraction providers on the same pages."""
+
+import asyncio
+from collections.abc import Mapping
+from dataclasses import asdict, replace
+from typing import Any
+
+from policies.tools import BENCHMARK
+from toolkit.caller import Caller
+from toolkit.extract.benchmark import MAX_CALLS, MAX_URLS, Trial, ranked, trial
+from toolkit.extract.chain import Job, Reader
+from toolkit.extract.guard import Target
+from toolkit.extract.rendering import failure_text, untrusted
+from toolkit.extract.service import Extractor, stays_local
+from toolkit.extract.types import LOCAL, Failure, Options
+from toolkit.tools.arguments import split_names
+from toolkit.tools.base import ArgumentError, Parameter, ToolResult
+from toolkit.tools.extract import URLS, split_urls
+
+
+class BenchmarkTool:
+    name = BENCHMARK
+    brief = "Compare page readers' speed, if the user asks."
+    description = (
+        f"Time up to {MAX_CALLS} extraction providers on the same pages, past the cache, and recommend an "
+        "order. It makes paid calls and changes no setting. Use it only when asked to."
+    )
+    parameters: tuple[Parameter, ...] = (
+        replace(URLS, description=f"Up to {MAX_URLS} pages to read.", alternatives=()),
+        Parameter(
+            "providers",
+            "array",
+            "The providers to try; by default the first in the order.",
+            aliases=("provider",),
+        ),
+        Parameter("max_provider_calls", "integer", f"How many providers to try, from 1 to {MAX_CALLS}."),
+    )
+
+    def __init__(self, extractor: Extractor) -> None:
+        self._extractor = extractor
+
+    async def run(self, arguments: Mapping[str, Any], caller: Caller) -> ToolResult:
+        job = self._extractor.job(caller, Options())
+        urls = list(dict.fromkeys(split_urls(arguments["urls"])))[:MAX_URLS]
+        admitted = await asyncio.gather(*(self._extractor.admit(url, job) for url in urls))
+        targets = [each for each in admitted if isinstance(each, Target)]
+        failures = [
+            Failure(url, str(each))
+            for url, each in zip(urls, admitted, strict=True)
+            if not isinstance(each, Target)
+        ]
+        if not targets:
+            return ToolResult.error("refused", failures[0].reason)
+        readers = await self._readers(arguments, targets, caller)
+        # Only as many pages as each reader takes in one request, so that the bound on calls holds.
+        targets = targets[: min(reader.urls_per_request for reader in readers)]
+        trials = await asyncio.gather(*(trial(reader, targets, job) for reader in readers))
+        return _result(ranked(trials), len(targets), failures, job)
+
+    async def _readers(
+        self, arguments: Mapping[str, Any], targets: list[Target], caller: Caller
+    ) -> list[Reader]:
+        local_only = any(stays_local(target, caller) for target in targets)
+        allowed = await self._extractor.readers(caller, LOCAL if local_only else None)
+        names = [name for name in split_names(arguments.get("providers", ())) if name != "auto"]
+        chosen = [reader for reader in allowed if not names or reader.name in names]
+        if not chosen:
+            raise ArgumentError(
+                f"`providers` can be {', '.join(reader.name for reader in allowed)} for these URLs"
+            )
+        return chosen[: max(1, min(arguments.get("max_provider_calls", MAX_CALLS), MAX_CALLS))]
+
+
+def _result(trials: list[Trial], pages: int, failures: list[Failure], job: Job) -> ToolResult:
+    recommended = [each.provider for each in trials if each.pages]
+    flawless = not failures and all(each.pages == pages for each in trials)
+    data: dict[str, Any] = {
+        "status": "ok" if flawless else "degraded" if recommended else "failed",
+        "results": list(map(asdict, trials)),
+        "pages_tried": pages,
+        "recommended_priority": recommended,
+    }
+    if failures:
+        data["errors"] = [failure.as_json() for failure in failures]
+    lines = [
+        f"{t.provider}: {t.pages}/{pages} pages, {t.chars} characters, {t.latency_ms} ms" for t in trials
+    ]
+    lines.append(f"Recommended order (not applied): {', '.join(recommended) or 'none'}")
+    errors = [f"{each.provider}: {each.error}" for each in trials if each.error]
+    if errors:
+        lines.append(untrusted("\n".join(errors)))
+    text = "\n".join((*lines, *map(failure_text, failures)))
+    return ToolResult(data, text, attempts=job.attempts, untrusted=bool(errors))

@@ -1,0 +1,197 @@
+"""`web_extract_plus`: read pages, or read on in one by its reference."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+from typing import Any
+
+from policies.tools import EXTRACT
+from toolkit.caller import Caller
+from toolkit.extract.ranges import MAX_RANGE, BadRange, Range, narrow
+from toolkit.extract.rendering import address, failure_text, links_in, page_data, page_text
+from toolkit.extract.service import NOT_PERMITTED, Extractor, UnknownReader
+from toolkit.extract.types import Excerpt, Options, Reading
+from toolkit.tools.base import ArgumentError, Parameter, Source, ToolResult
+
+_HANDLE = re.compile(r"(ref:[^@\s]*)(?:@([0-9]{1,9}))?")
+_PACKED = re.compile(r"(?<![\s,])(?:,?\s++|,(?=https?://[^?]{0,2048}+\Z))(?=https?://)")
+_WRAPPED = re.compile(r"<([^<>]+)>|\[[^\[\]]*\]\((\S+)\)")
+_LONGEST_QUERY = 2000
+_MOST_URL_CHARS = 100_000
+_EXCERPT_CHARS = 500
+_EXPIRED = "the reference is unknown or has expired; read the page again by its URL"
+
+URLS = Parameter(
+    "urls",
+    "array",
+    "The pages to read: HTML, PDF, CSV, JSON or text.",
+    required=True,
+    brief="",
+    aliases=("url", "links", "link"),
+    alternatives=("full_content_ref",),
+)
+
+
+class ExtractTool:
+    name = EXTRACT
+    brief = "Read web pages or PDFs. Use URLs from the user or from results."
+    description = (
+        "Read web pages, PDFs and data files as text. With `query`, a long page is narrowed to its best "
+        "passages. A shortened page has a `full_content_ref` for reading the rest."
+    )
+    parameters: tuple[Parameter, ...] = (
+        URLS,
+        Parameter(
+            "query",
+            "string",
+            "What to look for. Chooses the passages of long pages, and the spans.",
+            brief="What to find in long pages",
+            aliases=("spans_query", "question", "prompt"),
+        ),
+        Parameter("provider", "string", "`auto`, `local` or one extraction provider, with no fallback."),
+        Parameter("routing_override_provider", "string", "As `provider`, and reported as an override."),
+        Parameter("max_urls", "integer", "Read only this many of the URLs."),
+        Parameter("max_context_chars", "integer", "Characters for all pages together."),
+        Parameter("max_chars", "integer", "Characters for each page.", aliases=("char_limit",)),
+        Parameter("deadline_seconds", "number", "Time for the whole call."),
+        Parameter("spans", "boolean", "Add up to three passages a page, with their offsets."),
+        Parameter("include_links", "boolean", "Keep links (local reader). True by default."),
+        Parameter("include_images", "boolean", "Keep images as Markdown (local reader)."),
+        Parameter("no_cache", "boolean", "Neither read nor write the cache."),
+        Parameter(
+            "full_content_ref",
+            "string",
+            "Read from a page that was read before, in place of `urls`.",
+            aliases=("content_ref", "data_ref", "ref"),
+        ),
+        Parameter("content_start", "integer", "With a reference: the first character, counting from 0."),
+        Parameter(
+            "content_end", "integer", f"With a reference: where to stop, at most {MAX_RANGE} further on."
+        ),
+        Parameter(
+            "raw_content_start", "integer", "The same start in the provider's raw text, if it gave one."
+        ),
+        Parameter("raw_content_end", "integer", "The same end in the provider's raw text."),
+    )
+
+    def __init__(self, extractor: Extractor) -> None:
+        self._extractor = extractor
+
+    async def run(self, arguments: Mapping[str, Any], caller: Caller) -> ToolResult:
+        if not caller.may_read_pages:
+            return ToolResult.error("refused", NOT_PERMITTED)
+        urls = split_urls(arguments.get("urls", ()))
+        for text in (arguments.get("full_content_ref", ""), *urls):
+            if handle := _HANDLE.fullmatch(text):
+                return await self._read_on(handle[1], handle[2], arguments, caller)
+        if not urls:
+            return ToolResult.error("failed", _EXPIRED)
+        return await self._read(urls, arguments, caller)
+
+    async def _read(self, urls: list[str], arguments: Mapping[str, Any], caller: Caller) -> ToolResult:
+        override = _provider(arguments, "routing_override_provider")
+        options = Options(
+            override or _provider(arguments, "provider"),
+            arguments.get("include_links", True),
+            arguments.get("include_images", False),
+            arguments.get("no_cache", False),
+        )
+        try:
+            reading = await self._extractor.read(
+                urls,
+                caller,
+                query=_query(arguments),
+                max_urls=_positive(arguments, "max_urls"),
+                max_chars=_positive(arguments, "max_context_chars"),
+                page_chars=_positive(arguments, "max_chars"),
+                seconds=_positive(arguments, "deadline_seconds"),
+                spans=arguments.get("spans", False),
+                options=options,
+            )
+        except UnknownReader as error:
+            raise ArgumentError(str(error)) from None
+        result = _result(reading)
+        result.data["routing"] = {
+            "requested_provider": options.provider or "auto",
+            "override_provider": override,
+            "provider_attempts": list(map(asdict, reading.attempts)),
+        }
+        return result
+
+    async def _read_on(
+        self, reference: str, offset: str | None, arguments: Mapping[str, Any], caller: Caller
+    ) -> ToolResult:
+        document = await self._extractor.library.referred(reference, caller)
+        if document is None:
+            return ToolResult.error("failed", _EXPIRED)
+        page = Excerpt(
+            document.trail[0], document, document.content, "whole", reference=reference, cached=True
+        )
+        reading = Reading([page])
+        total, each = _positive(arguments, "max_context_chars"), _positive(arguments, "max_chars")
+        text, raw = _range(arguments, "content"), _range(arguments, "raw_content")
+        if offset is not None and text is None:
+            text, each = Range(int(offset)), each or self._extractor.settings.char_limit
+        if (query := _query(arguments)) and not (text or raw):
+            job = self._extractor.job(caller, Options())
+            await self._extractor.fit(reading, job, query, total, each, spans=arguments.get("spans", False))
+            return _result(reading)
+        room = min(self._extractor.total_chars(reading, caller, total), each or MAX_RANGE)
+        try:
+            bounds = narrow(page, text, raw, room)
+        except BadRange as error:
+            raise ArgumentError(str(error)) from None
+        result = _result(reading)
+        result.data["results"][0] |= bounds
+        return result
+
+
+def split_urls(items: Sequence[str]) -> list[str]:
+    """Models pack several URLs into one string, and wrap them as Markdown does."""
+    if sum(map(len, items)) > _MOST_URL_CHARS:
+        raise ArgumentError(f"`urls` holds more than {_MOST_URL_CHARS} characters")
+    urls = (url for item in items for url in _PACKED.split(item))
+    return [wrapped[1] or wrapped[2] if (wrapped := _WRAPPED.fullmatch(url)) else url for url in urls]
+
+
+def _result(reading: Reading) -> ToolResult:
+    pages, failures = reading.pages, reading.failures
+    data: dict[str, Any] = {"status": reading.status, "results": list(map(page_data, pages))}
+    if failures:
+        data["errors"] = [failure.as_json() for failure in failures]
+    if not pages:
+        data["error"] = failures[0].reason
+    if reading.warnings:
+        data["warnings"] = reading.warnings
+    parts = [page_text(page, number) for number, page in enumerate(pages, 1)]
+    return ToolResult(
+        data,
+        "\n\n".join((*parts, *map(failure_text, failures), *reading.warnings)),
+        sources=[Source(address(page), page.document.title, page.content[:_EXCERPT_CHARS]) for page in pages],
+        links=links_in(pages),
+        attempts=reading.attempts,
+        cached=not failures and all(page.cached for page in pages),
+        # A site or a provider has a say in the wording of a failure, too.
+        untrusted=reading.status != "refused",
+    )
+
+
+def _provider(arguments: Mapping[str, Any], name: str) -> str | None:
+    provider: str = arguments.get(name, "auto").lower()
+    return None if provider == "auto" else provider
+
+
+def _query(arguments: Mapping[str, Any]) -> str | None:
+    query: str = arguments.get("query", "")
+    return query[:_LONGEST_QUERY] or None
+
+
+def _positive(arguments: Mapping[str, Any], name: str) -> Any:
+    """Models write 0 or -1 for "no limit"."""
+    value = arguments.get(name, 0)
+    return value if value > 0 else None
+
+
+def _range(arguments: Mapping[str, Any], name: str) -> Range | None:
+    start, end = arguments.get(f"{name}_start"), arguments.get(f"{name}_end")
+    return None if start is None and end is None else Range(start or 0, end)
