@@ -1,14 +1,28 @@
 """Reads the main content of an HTML page as Markdown."""
 
-import trafilatura
+from urllib.parse import urljoin
 
+from toolkit.extract.html.boilerplate import without_boilerplate
+from toolkit.extract.html.markdown import Writer
+from toolkit.extract.html.metadata import date_of, title_of
+from toolkit.extract.html.region import main_region
+from toolkit.extract.html.tree import parse
+from toolkit.extract.html.visible import drop_hidden
 from toolkit.providers.types import Page
 
 
 def read_html(html: str, url: str, *, links: bool = True, images: bool = False) -> Page:
     """The page's main content, which is empty when it has none."""
-    content = trafilatura.extract(
-        html, url=url, output_format="markdown", include_links=links, include_images=images
-    )
-    metadata = trafilatura.extract_metadata(html, default_url=url, extensive=False)
-    return Page(url, metadata.title or "", content or "", metadata.date)
+    document = parse(html)
+    drop_hidden(document.root)
+    scope = without_boilerplate(document)
+    title, published = title_of(document, scope), date_of(document, scope)
+    writer = Writer(url.partition("#")[0], _base(url, document.base), links, images)
+    return Page(url, title, writer.write(main_region(document, scope)), published)
+
+
+def _base(url: str, declared: str) -> str:
+    try:
+        return urljoin(url, declared.strip())
+    except ValueError:
+        return url

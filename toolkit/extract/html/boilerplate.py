@@ -1,0 +1,115 @@
+"""Removes the parts of a page that its own markup calls navigation, advertising and the like."""
+
+import re
+from collections import defaultdict
+
+from toolkit.extract.html.tables import data_rows
+from toolkit.extract.html.tree import HEADINGS, Document, Node, words
+
+_CHROME_TAGS = words("aside dialog footer nav")
+_CHROME_ROLES = words(
+    "alertdialog banner complementary contentinfo dialog menu menubar navigation search toolbar tooltip"
+)
+_HINT_TAGS = words("figcaption form header label noscript")
+_HINT_WORDS = words(
+    """ad ads advert advertisement bio breadcrumb breadcrumbs caption comment comments consent cookie
+    cookies copyright cta disclaimer drawer dropdown editsection filter filters footer login masthead
+    megamenu menu modal nav navbar navbox navigation newsletter pagination popover popular popup promo
+    reactions recommendations recommended related reviews share sharing sidebar signature signup social
+    submenu subnav subscribe subscription tags toc tooltip topnav widget"""
+)
+_COMMENTS = words("comment comments")
+_WORD = re.compile("[A-Z]?[a-z]+|[A-Z]+")
+_NOT_A_PURPOSE = re.compile(r"[:\[]|^(?:tag|category|has|no|with|elementor)-")
+"""Classes that give a page's topic, its layout or a style, and not what the element is for."""
+_NOTE = re.compile("note|tip|warning|caution|callout|admonition|aside--")
+_AUTHORED = words("code details pre")
+_LINE_NUMBERS = words("gutter line-number lineno linenos lnt")
+_WORDING = HEADINGS | words("dt p th")
+"""A button in one of these is a sortable column, a folded section or a word with a note."""
+_MAX_BUTTON = 25
+"""A longer button is a question that unfolds its answer."""
+_MAX_NOTICE = 500
+_MAX_OPENING_POST = 3000
+
+
+def without_boilerplate(document: Document) -> Node:
+    """What is left of the page, or of its `main` element where that has a fair share of the prose."""
+    root = document.root
+    mains = root.holders(lambda node: _is_main(node) or node.attrs.get("itemprop") == "articleBody")
+    titled = root.holders(lambda node: node.tag == "h1" and node.size > node.linked)
+    wording = {part for node in root.walk() if node.tag in _WORDING for part in node.walk()}
+
+    def wraps_page(node: Node) -> bool:
+        is_unclosed = node.tag in ("nav", "aside") and node.prose > max(_MAX_NOTICE, 0.9 * root.prose)
+        return node in mains or is_unclosed or (node in titled and 2 * node.prose > root.prose)
+
+    root.prune(lambda node: _is_chrome(node, wording) and not wraps_page(node))
+    main = max(filter(_is_main, root.walk()), key=lambda node: node.prose, default=root)
+    scope = main if main.prose > 0.3 * root.prose else root
+    unwanted: set[Node] = set()
+    for hint, nodes in _hinted(scope, mains | titled).items():
+        if not _is_content(hint, sum(node.prose for node in nodes), scope, document):
+            unwanted.update(nodes)
+    scope.prune(unwanted.__contains__)
+    return scope
+
+
+def _is_main(node: Node) -> bool:
+    return node.tag == "main" or node.role == "main"
+
+
+def _is_chrome(node: Node, wording: set[Node]) -> bool:
+    if node.tag == "button" or node.role == "button":
+        return node.size < _MAX_BUTTON and node not in wording
+    if not _LINE_NUMBERS.isdisjoint(node.classes):
+        return "".join(node.text().split()).isdecimal()
+    if node.tag == "noscript":
+        return node.size < _MAX_NOTICE
+    if node.tag == "aside" and _NOTE.search(node.attrs.get("class", "")):
+        return False
+    return node.tag in _CHROME_TAGS or node.role in _CHROME_ROLES
+
+
+def _hinted(scope: Node, protected: set[Node]) -> dict[str, list[Node]]:
+    """The outermost elements that carry each hint."""
+    hinted: defaultdict[str, list[Node]] = defaultdict(list)
+
+    def collect(node: Node, spent: frozenset[str]) -> None:
+        if node.tag in ("article", "section") or _is_main(node):
+            spent |= {"header"}
+        in_sentence = any(isinstance(child, str) and child.strip() for child in node.children)
+        for child in node.elements():
+            if not child.size or child.tag in _AUTHORED or (in_sentence and not child.block):
+                continue
+            hints = frozenset() if child in protected else _hints(child) - spent
+            # A wrapper of the whole text may be named for what stands beside it: "content-sidebar".
+            if 2 * child.prose > scope.prose:
+                hints &= {"comment"}
+            for hint in hints:
+                hinted[hint].append(child)
+            if not (child.tag == "table" and data_rows(child)):
+                collect(child, spent | hints)
+
+    collect(scope, frozenset())
+    return hinted
+
+
+def _hints(node: Node) -> frozenset[str]:
+    names = node.classes
+    # The id of a section or heading is made from its title, which may be "Cookies" or "Related work".
+    if node.tag in ("div", "ul") and "section" not in names:
+        names.append(node.attrs.get("id", ""))
+    found = {
+        word.lower() for name in names if not _NOT_A_PURPOSE.search(name) for word in _WORD.findall(name)
+    }
+    hints = _HINT_WORDS & found | _HINT_TAGS & {node.tag}
+    return hints - _COMMENTS | {"comment"} if hints & _COMMENTS else hints
+
+
+def _is_content(hint: str, prose: float, scope: Node, document: Document) -> bool:
+    """A hint on much of the prose is this site's word for its content. Comments are so only in a thread."""
+    if hint != "comment":
+        return 4 * prose > scope.prose
+    long_enough_alone = _MAX_NOTICE if document.is_a("Article", "BlogPosting") else _MAX_OPENING_POST
+    return document.is_a("DiscussionForumPosting", "QAPage") or scope.prose - prose < long_enough_alone

@@ -1,0 +1,168 @@
+"""Writes a tree as compact Markdown."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from itertools import groupby
+from urllib.parse import urldefrag, urljoin
+
+from toolkit.extract.html.literals import BREAK, code_span, fenced, formula, language_of, wrap
+from toolkit.extract.html.tables import data_rows, pipe_table
+from toolkit.extract.html.tree import BLOCKS, HEADINGS, Node, words
+
+_CODE = words("code kbd samp tt")
+_SCRIPTS = {"sup": "^", "sub": "_"}
+_BLOCK_MARKER = re.compile(r"^(?=#{1,6} |```|~~~)", re.MULTILINE)
+_URL_ESCAPES = str.maketrans({" ": "%20", "(": "%28", ")": "%29", "<": "%3C", ">": "%3E", "|": "%7C"})
+_MAX_INDENTS = 8
+
+
+@dataclass(frozen=True, slots=True)
+class Writer:
+    url: str
+    base: str
+    links: bool
+    images: bool
+    language: str = ""
+    """Of code, as named by an enclosing element."""
+    indents: int = 0
+
+    def write(self, node: Node) -> str:
+        return "\n\n".join(self._block(node))
+
+    def _block(self, node: Node) -> list[str]:
+        if node.tag in HEADINGS:
+            text = self._line(node.children)
+            return [f"{'#' * int(node.tag[1])} {text}"] if text else []
+        if node.tag == "pre":
+            return fenced(node, self.language)
+        if node.tag == "table" and (rows := data_rows(node)):
+            return self._table(node, rows)
+        if node.tag in ("ul", "ol") and self.indents < _MAX_INDENTS:
+            return self._list(node)
+        if node.tag == "blockquote" and self.indents < _MAX_INDENTS:
+            text = "\n\n".join(replace(self, indents=self.indents + 1)._flow(node))
+            return ["> " + text.replace("\n", "\n> ")] if text else []
+        if node.tag == "a":
+            return self._card(node)
+        language = language_of(node)
+        return (replace(self, language=language) if language else self)._flow(node)
+
+    def _flow(self, node: Node) -> list[str]:
+        """Blocks as they come, and a paragraph for each run of text between them."""
+        blocks: list[str] = []
+        for is_block, run in groupby(node.children, lambda child: isinstance(child, Node) and child.block):
+            if is_block:
+                for child in run:
+                    assert isinstance(child, Node)
+                    blocks += self._block(child)
+            elif text := " ".join(self._inline(run).split()).strip(BREAK + " "):
+                text = re.sub("\n{3,}", "\n\n", "\n".join(line.strip() for line in text.split(BREAK)))
+                blocks.append(_BLOCK_MARKER.sub(r"\\", text))
+        return blocks
+
+    def _line(self, children: Iterable[Node | str]) -> str:
+        return " ".join(self._inline(children).replace(BREAK, " ").split())
+
+    def _inline(self, children: Iterable[Node | str]) -> str:
+        parts = []
+        previous: Node | str = ""
+        for child in children:
+            if _run_together(previous, child):
+                parts.append(" ")
+            parts.append(child if isinstance(child, str) else self._span(child))
+            previous = child
+        return "".join(parts)
+
+    def _span(self, node: Node) -> str:
+        if node.tag == "br":
+            return BREAK
+        if node.tag == "img":
+            return self._image(node)
+        if node.tag == "math":
+            return formula(node)
+        if node.tag in _CODE or node.tag == "pre":
+            return code_span(node)
+        text = self._inline(node.children)
+        if node.tag == "a":
+            return self._link(node, text)
+        if node.tag in _SCRIPTS and text.lstrip("-−+").isalnum() and not node.linked:
+            # Unmarked, ten to the sixth would read as 106.
+            return text if text.isalpha() and len(text) > 1 else _SCRIPTS[node.tag] + text
+        if node.tag in ("del", "s", "strike"):
+            return wrap("~~", text, "~~")
+        return f" {text} " if node.tag in BLOCKS else text
+
+    def _link(self, node: Node, text: str) -> str:
+        href = node.attrs.get("href", "")
+        if href.startswith("#") and text.strip() in ("#", "¶", "§", "🔗"):
+            return ""
+        target = self._target(href) if self.links else ""
+        return wrap("[", text, f"]({target})") if target and text.strip() != target else text
+
+    def _card(self, node: Node) -> list[str]:
+        """A link around whole blocks goes on its first line of plain text or heading."""
+        blocks = replace(self, links=False)._flow(node)
+        for index, block in enumerate(blocks):
+            if not block.startswith(("```", "|", "- ", "> ", "![")):
+                marker, text, rest = re.split(r"(?!#{0,6} )(.+)", block, maxsplit=1)
+                blocks[index] = marker + self._link(node, text) + rest
+                break
+        return blocks
+
+    def _image(self, node: Node) -> str:
+        if not self.images:
+            return ""
+        target = self._target(node.attrs.get("data-src") or node.attrs.get("src", ""))
+        label = " ".join(re.sub(r"[\[\]]", " ", node.attrs.get("alt", "")).split())
+        return f"![{label}]({target})" if target else ""
+
+    def _target(self, href: str) -> str:
+        """The absolute address, or nothing where it leads to no other page."""
+        href = href.strip()
+        if not href or href.startswith("#"):
+            return ""
+        try:
+            target = urljoin(self.base, href)
+            elsewhere = urldefrag(target).url != self.url
+        except ValueError:
+            return ""
+        is_web = target.lower().startswith(("http://", "https://"))
+        return target.translate(_URL_ESCAPES) if is_web and elsewhere else ""
+
+    def _list(self, node: Node) -> list[str]:
+        inner = replace(self, indents=self.indents + 1)
+        number = node.number("start")
+        items: list[str] = []
+        for child in node.children:
+            if isinstance(child, str) and child.isspace():
+                continue
+            text = "\n".join(inner._flow(Node("li", {}, [child])))
+            if not text:
+                continue
+            if items and isinstance(child, Node) and child.tag in ("ul", "ol"):
+                marker = "   "
+            else:
+                marker = f"{number}. " if node.tag == "ol" else "- "
+                number += 1
+            items.append(marker + text.replace("\n", "\n" + " " * len(marker)))
+        return ["\n".join(items)] if items else []
+
+    def _table(self, node: Node, rows: list[list[Node]]) -> list[str]:
+        captions = [self._line([child]) for child in node.elements() if child.tag == "caption"]
+        table = pipe_table(rows, lambda cell: self._line(cell.children))
+        return [block for block in (*captions, table) if block]
+
+
+def _run_together(left: Node | str, right: Node | str) -> bool:
+    """Whether two neighbours are separate words or numbers that only a style sheet keeps apart."""
+    elements = [part for part in (left, right) if isinstance(part, Node)]
+    if not elements or any(part.tag in _SCRIPTS for part in elements):
+        return False
+    before, after = (part if isinstance(part, str) else part.text() for part in (left, right))
+    last, first = before[-1:], after[:1]
+    if len(elements) == 1:
+        return last.isdigit() and first.isdigit()
+    if all(part.tag == "a" for part in elements):
+        return last.isalnum() and first.isalnum()
+    return (last.islower() or last.isdigit()) and (first.isupper() or first.isdigit())

@@ -1,0 +1,113 @@
+"""Narrows a page to its main text, by where the prose is."""
+
+from toolkit.extract.html.literals import language_of
+from toolkit.extract.html.tables import data_rows
+from toolkit.extract.html.tree import Document, Node, words
+
+_TEXT = words("blockquote dl ol p pre table ul")
+_KEPT_WHOLE = words("code dl li pre table")
+_BOXES = words("article div ol section ul")
+_COMPOSITE_TYPES = ("DiscussionForumPosting", "QAPage", "Recipe")
+"""Pages whose longest text is only one of their parts."""
+_FEW_WORDS = 50
+_PARAGRAPH = 200
+_SHORTEST_BODY = 1000
+_SHORTEST_COPY = 100
+
+
+def main_region(document: Document, scope: Node) -> Node:
+    bodies = set() if document.is_a(*_COMPOSITE_TYPES) else scope.holders(lambda node: _is_body(node, scope))
+    technical = scope.holders(lambda node: node.tag in ("pre", "th"))
+    region = scope
+    while children := [child for child in region.elements() if child.block]:
+        best = max(children, key=lambda child: child.prose)
+        is_dominant = best in bodies or best.prose > 0.9 * scope.prose
+        if not is_dominant or _is_text(best) or _goes_on_beside(best, region, technical):
+            break
+        region = best
+    is_listing = 2 * region.linked > region.size
+    if not is_listing:
+        _drop_link_boxes(region)
+    _drop_copies(region)
+    return region
+
+
+def _is_body(node: Node, scope: Node) -> bool:
+    """An article, by its markup or by its run of paragraphs, that is most of the page."""
+    if node.prose <= 0.6 * scope.prose:
+        return False
+    is_declared = node.tag == "article" or node.attrs.get("itemprop") == "articleBody"
+    return is_declared or _paragraphs(node) > max(_SHORTEST_BODY, 0.6 * scope.prose)
+
+
+def _is_text(node: Node) -> bool:
+    if node.tag == "table":
+        return bool(data_rows(node))
+    return node.tag in _TEXT or bool(language_of(node))
+
+
+def _paragraphs(node: Node) -> float:
+    return sum(child.prose for child in node.elements() if child.tag == "p")
+
+
+def _goes_on_beside(best: Node, parent: Node, technical: set[Node]) -> bool:
+    """Whether text, code, a table or more of the same kind, such as further posts, stands next to it."""
+    others = [child for child in parent.elements() if child.block and child is not best]
+    loose = parent.prose - best.prose - sum(child.prose for child in others if child.tag not in _TEXT)
+    return loose > _FEW_WORDS or any(
+        child.prose > _FEW_WORDS and (child in technical or _alike(child, best)) for child in others
+    )
+
+
+def _alike(one: Node, other: Node) -> bool:
+    return one.tag == other.tag and one.classes == other.classes and bool(one.classes or one.tag != "div")
+
+
+def _drop_link_boxes(region: Node) -> None:
+    """Groups of links go. Bylines stay, as do the lists that an author set among paragraphs."""
+    authored = {
+        child
+        for node in region.walk()
+        if node.prose > _PARAGRAPH and _paragraphs(node) > _PARAGRAPH
+        for child in node.elements()
+        if child.tag in ("ul", "ol")
+    }
+    wanted = region.holders(lambda node: node in authored or node.tag in ("pre", "th", "h1"))
+
+    def is_link_box(node: Node) -> bool:
+        if node.tag not in _BOXES or node in wanted or 2 * node.size > region.size:
+            return False
+        return 2 * node.linked > node.size > 5 * node.prose and not _is_byline(node)
+
+    region.prune(is_link_box, sparing=_KEPT_WHOLE)
+
+
+def _is_byline(node: Node) -> bool:
+    if node.size > _FEW_WORDS:
+        return False
+    tags = [part.tag for part in node.walk() if part.size]
+    return "time" in tags or tags.count("a") == 1
+
+
+def _drop_copies(region: Node) -> None:
+    """Pages repeat whole boxes for other screen sizes and in carousels."""
+    seen: set[int] = set()
+    copies: set[Node] = set()
+
+    def fingerprint(node: Node) -> int:
+        if node.tag in ("pre", "table", "dl"):
+            return id(node)
+        parts = (
+            child.strip() if isinstance(child, str) else child.size and fingerprint(child)
+            for child in node.children
+        )
+        mark = hash(tuple(filter(None, parts)))
+        is_long_paragraph = node.tag == "p" and node.size > _PARAGRAPH
+        if is_long_paragraph or (node.tag in ("article", "div", "section") and node.size > _SHORTEST_COPY):
+            if mark in seen:
+                copies.add(node)
+            seen.add(mark)
+        return mark
+
+    fingerprint(region)
+    region.prune(copies.__contains__)

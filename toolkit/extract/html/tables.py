@@ -1,0 +1,59 @@
+"""Tells tables of data from tables that lay out a page, and writes the former."""
+
+from collections.abc import Callable, Iterator
+
+from toolkit.extract.html.tree import Node
+
+Rows = list[list[Node]]
+
+_MAX_SPAN = 30
+_LONGEST_REPEATED = 80
+_LONGEST_CELL = 1000
+
+
+def data_rows(table: Node) -> Rows:
+    """The cells of each row, or nothing for a table that is layout or that pipes cannot express."""
+    if table.role in ("presentation", "none"):
+        return []
+    if any(node.tag in ("table", "pre", "h1") for child in table.elements() for node in child.walk()):
+        return []
+    rows = [
+        [cell for cell in row.elements() if cell.tag in ("td", "th")]
+        for row in table.walk()
+        if row.tag == "tr"
+    ]
+    cells = [cell for row in rows for cell in row]
+    captions = [child for child in table.elements() if child.tag == "caption"]
+    has_stray_text = sum(part.size for part in cells + captions) != table.size
+    if has_stray_text:
+        return []
+    if any(cell.tag == "th" for cell in cells):
+        return rows
+    is_grid = sum(len(row) > 1 for row in rows) > 1 and max(cell.size for cell in cells) < _LONGEST_CELL
+    return rows if is_grid else []
+
+
+def pipe_table(rows: Rows, text_of: Callable[[Node], str]) -> str:
+    grid = [row for row in _grid(rows, text_of) if any(row)]
+    if grid:
+        # Markdown drops cells that the header has no column for, and fills short rows itself.
+        width = max(map(len, grid))
+        grid[:1] = [grid[0] + [""] * (width - len(grid[0])), ["---"] * width]
+    return "\n".join(f"| {' | '.join(row)} |" for row in grid)
+
+
+def _grid(rows: Rows, text_of: Callable[[Node], str]) -> Iterator[list[str]]:
+    """Each cell in its column. One that spans rows is repeated if short, so that a row reads alone."""
+    above: dict[int, tuple[str, int]] = {}
+    for index, cells in enumerate(rows):
+        row: list[str] = []
+        for cell in (*cells, None):
+            while len(row) < _MAX_SPAN and above.get(len(row), ("", 0))[1] > index:
+                row.append(above[len(row)][0])
+            if cell:
+                text = text_of(cell).replace("|", r"\|")
+                until = index + cell.number("rowspan")
+                for part in [text] + [""] * (min(cell.number("colspan"), _MAX_SPAN) - 1):
+                    above[len(row)] = (part if cell.size <= _LONGEST_REPEATED else "", until)
+                    row.append(part)
+        yield row

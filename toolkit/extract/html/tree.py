@@ -1,0 +1,220 @@
+"""Parses HTML into a light tree of what a reader could see."""
+
+import re
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+
+from lxml import etree
+
+
+def words(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+HEADINGS = words("h1 h2 h3 h4 h5 h6")
+BLOCKS = HEADINGS | words(
+    """address article aside blockquote body caption center dd details dialog div dl dt fieldset figcaption
+    figure footer form header hgroup hr legend li main menu nav noscript ol p pre section summary table
+    tbody td tfoot th thead tr ul"""
+)
+_NOT_TEXT = words(
+    """audio canvas datalist iframe noembed noframes rp rt script select style svg template textarea title
+    video"""
+)
+# libxml2 predates some of these and takes the text that follows for their content.
+_TRANSPARENT = words("base body embed head html input link meta source track wbr")
+_HIDING_STYLE = re.compile(
+    r"(?:^|;)\s*(?:display\s*:\s*none|visibility\s*:\s*(?:hidden|collapse)"
+    r"|(?:left|top|text-indent)\s*:\s*-\d{4})",
+    re.IGNORECASE,
+)
+_LINKED_TYPE = re.compile(r'"@type"\s*:[\s\[]*"([^"]*)"')
+_INVISIBLE = re.compile("[\xad\u200b\ufeff\U000e0000-\U000e007f]")
+"""Characters that draw nothing. The last range can spell out whole sentences."""
+_LINK_WEIGHT = 0.3
+_SENTENCE = 80
+_MAX_DEPTH = 120
+"""Deeper elements give their text to their ancestor, so that the tree can be walked by recursion."""
+_MAX_OPEN_TAGS = 2000
+_CHUNK = re.compile(rb".{1,16384}[^<]*", re.DOTALL)
+
+
+@dataclass(slots=True, eq=False)
+class Node:
+    tag: str
+    attrs: Mapping[str, str]
+    children: list["Node | str"] = field(default_factory=list)
+    block: bool = False
+    """Whether it is a block or holds one."""
+    size: int = 0
+    """UTF-8 bytes of text below here. Bytes, as a character says more in the scripts that need more."""
+    linked: int = 0
+    """The part of `size` that is in links."""
+    prose: float = 0
+    """`size`, with links and fragments shorter than a sentence counting for less."""
+
+    @property
+    def role(self) -> str:
+        return self.attrs.get("role", "")
+
+    @property
+    def classes(self) -> list[str]:
+        return self.attrs.get("class", "").split()
+
+    def number(self, attribute: str) -> int:
+        """A count such as `colspan`, which is 1 unless given."""
+        value = self.attrs.get(attribute, "").strip()
+        return int(value) if value.isdecimal() and len(value) < 9 else 1
+
+    def elements(self) -> list["Node"]:
+        return [child for child in self.children if isinstance(child, Node)]
+
+    def walk(self) -> Iterator["Node"]:
+        """This element and all below it, in page order."""
+        stack = [self]
+        while stack:
+            node = stack.pop()
+            yield node
+            stack += node.elements()[::-1]
+
+    def text(self) -> str:
+        return "".join(child if isinstance(child, str) else child.text() for child in self.children)
+
+    def holders(self, test: Callable[["Node"], bool]) -> set["Node"]:
+        """The elements that pass the test or hold one that does."""
+        found: set[Node] = set()
+        for node in reversed(list(self.walk())):
+            if test(node) or not found.isdisjoint(node.children):
+                found.add(node)
+        return found
+
+    def prune(self, unwanted: Callable[["Node"], bool], sparing: frozenset[str] = frozenset()) -> None:
+        """Removes elements, except below the `sparing` tags, and measures what is left."""
+        stack = [self]
+        while stack:
+            node = stack.pop()
+            if node.tag not in sparing:
+                node.children = [
+                    child for child in node.children if isinstance(child, str) or not unwanted(child)
+                ]
+                stack += node.elements()
+        self.measure()
+
+    def measure(self, in_link: bool = False) -> None:
+        in_link = in_link or (self.tag == "a" and "href" in self.attrs)
+        self.size = self.linked = self.prose = own = own_linked = 0
+        self.block = self.tag in BLOCKS
+        for child in self.children:
+            if isinstance(child, str):
+                size = len(child.strip().encode())
+                own += size
+                own_linked += size * in_link
+                continue
+            child.measure(in_link)
+            if child.block:
+                self.block = True
+                self.size += child.size
+                self.linked += child.linked
+                self.prose += child.prose
+            else:
+                own += child.size
+                own_linked += child.linked
+        self.size += own
+        self.linked += own_linked
+        weight = own - (1 - _LINK_WEIGHT) * own_linked
+        is_terse = self.tag in ("td", "pre") or (self.tag == "li" and not own_linked)
+        self.prose += weight if is_terse else weight * min(1, weight / _SENTENCE)
+
+
+@dataclass(slots=True)
+class Document:
+    root: Node = field(default_factory=lambda: Node("body", {}))
+    title: str = ""
+    base: str = ""
+    meta: dict[str, str] = field(default_factory=dict)
+    linked_data: list[str] = field(default_factory=list)
+    """The text of each JSON-LD script."""
+    types: set[str] = field(default_factory=set)
+    """The schema.org types that the page declares."""
+
+    def is_a(self, *endings: str) -> bool:
+        return any(name.endswith(endings) for name in self.types)
+
+
+def parse(html: str) -> Document:
+    builder = _Builder()
+    # The stubs want a target with every callback, while lxml calls only those that exist.
+    parser = etree.HTMLParser(target=builder, encoding="utf-8", huge_tree=True)  # type: ignore[call-overload]
+    for chunk in _CHUNK.findall(html.lstrip("\ufeff").replace("\0", "").encode(errors="replace") or b" "):
+        # libxml2 searches all open tags at each stray end tag. Starting afresh keeps that linear.
+        if len(builder.open) > _MAX_OPEN_TAGS:
+            parser.close()
+        parser.feed(chunk)
+    parser.close()
+    builder.document.root.measure()
+    return builder.document
+
+
+def is_hidden(attrs: Mapping[str, str]) -> bool:
+    if "hidden" in attrs or attrs.get("aria-hidden", "").lower() == "true":
+        return True
+    return "style" in attrs and _HIDING_STYLE.search(attrs["style"]) is not None
+
+
+class _Builder:
+    """Takes the parser's events: lxml's own tree silently drops text that is nested too deep."""
+
+    def __init__(self) -> None:
+        self.document = Document()
+        self.open = [self.document.root]
+        self._depth = [0]
+        self._unread: Node | None = None
+
+    def start(self, tag: str, attrib: Mapping[str, str]) -> None:
+        parent, depth = self.open[-1], self._depth[-1]
+        node = parent
+        if tag in _TRANSPARENT:
+            self._note(tag, attrib)
+        elif self._unread is None:
+            # Without attributes lxml passes a mapping that is slow to query.
+            attrs = attrib or {}
+            if "itemtype" in attrs:
+                self.document.types.add(attrs["itemtype"])
+            if tag in _NOT_TEXT or (depth >= _MAX_DEPTH and is_hidden(attrs)):
+                node = self._unread = Node(tag, attrs)
+            elif depth < _MAX_DEPTH:
+                node = Node(tag, attrs)
+                parent.children.append(node)
+                depth += 1
+            elif tag in BLOCKS or tag == "br":
+                parent.children.append(Node("br", {}))
+        self.open.append(node)
+        self._depth.append(depth)
+
+    def end(self, tag: str) -> None:
+        if len(self.open) == 1:
+            return
+        node = self.open.pop()
+        self._depth.pop()
+        if node is self._unread and node is not self.open[-1]:
+            self._unread = None
+            if node.tag == "title":
+                self.document.title = self.document.title or node.text()
+            elif node.attrs.get("type", "").lower() == "application/ld+json":
+                self.document.linked_data.append(node.text())
+                self.document.types.update(_LINKED_TYPE.findall(node.text()))
+
+    def data(self, data: str) -> None:
+        self.open[-1].children.append(data if data.isascii() else _INVISIBLE.sub("", data))
+
+    def close(self) -> None:
+        del self.open[1:], self._depth[1:]
+        self._unread = None
+
+    def _note(self, tag: str, attrs: Mapping[str, str]) -> None:
+        if tag == "base":
+            self.document.base = self.document.base or attrs.get("href", "")
+        elif tag == "meta" and attrs.get("content"):
+            for key in ("property", "name", "itemprop"):
+                if key in attrs:
+                    self.document.meta.setdefault(attrs[key].lower(), attrs["content"])

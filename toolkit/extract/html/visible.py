@@ -1,0 +1,48 @@
+"""Removes hidden text, which is a way to address a model behind the reader's back."""
+
+import re
+
+from toolkit.extract.html.tree import Node, is_hidden, words
+
+_HIDING_CLASSES = words("d-none hidden hide screen-reader-text sr-only visually-hidden visuallyhidden")
+_SHOWN_WHEN_WIDE = re.compile(r"\b(?:sm|md|lg|xl)[:-](?:block|flex|grid|inline|table)")
+_FAINT = re.compile(r"(?:^|;)\s*(?:opacity|font-size)\s*:\s*0(?:\.0+)?[a-z%]*\s*(?:[;!]|$)", re.IGNORECASE)
+_PANEL = re.compile("accordion|collaps|expand|tab-?pane", re.IGNORECASE)
+_STREAMED = re.compile("S:[0-9a-f]+")
+"""React sends the late parts of a page hidden, under such ids, and a script moves them into place."""
+
+
+def drop_hidden(root: Node) -> None:
+    """Keeps only the hidden parts that readers do get to see: tabs, folded answers, a page that fades in."""
+    controlled = {name for node in root.walk() for name in node.attrs.get("aria-controls", "").split()}
+
+    def is_page(node: Node) -> bool:
+        return 2 * node.size > root.size and node in landmarks
+
+    landmarks = root.holders(lambda node: node.tag in ("main", "h1"))
+    root.prune(lambda node: _starts_hidden(node) and not (_is_revealed(node, controlled) or is_page(node)))
+
+
+def _starts_hidden(node: Node) -> bool:
+    if not node.attrs:
+        return False
+    if is_hidden(node.attrs):
+        return True
+    if not _HIDING_CLASSES.isdisjoint(node.classes):
+        return not _SHOWN_WHEN_WIDE.search(node.attrs["class"])
+    # On a container or with a transform, these styles set up an animation or close gaps in the layout.
+    style = node.attrs.get("style", "")
+    return bool(_FAINT.search(style)) and "transform" not in style and not node.elements()
+
+
+def _is_revealed(node: Node, controlled: set[str]) -> bool:
+    name = node.attrs.get("id", "")
+    return bool(
+        name in controlled
+        or node.role in ("tabpanel", "region")
+        or node.attrs.get("hidden") == "until-found"
+        or _PANEL.search(node.attrs.get("class", ""))
+        or _STREAMED.fullmatch(name)
+        # A formula shown as a picture has its text beside it.
+        or [child.tag for child in node.elements()] == ["math"]
+    )
