@@ -64,7 +64,7 @@ class Accounts:
         kind = provider_for(name, settings)
         key = (own_key or (settings.api_key.get_secret_value() if settings.api_key else "")).strip()
         key = key or first_set(kind.key_variables, self._env)
-        base_url = settings.base_url or first_set(kind.url_variables, self._env).rstrip("/") or kind.base_url
+        base_url = settings.base_url or _url_in(first_set(kind.url_variables, self._env)) or kind.base_url
         others = (secret.get_secret_value() for secret in settings.secrets.values())
         secrets = frozenset(filter(None, (key, unquote(urlsplit(base_url).password or ""), *others)))
         provider = kind(self._http, base_url, key, options_for(kind, settings, self._env), secrets)
@@ -74,12 +74,18 @@ class Accounts:
         return Account(provider, settings, secrets)
 
 
+def _url_in(variable: str) -> str:
+    """Nothing unless it is a URL, so that the provider is left out like any other that lacks one."""
+    try:
+        return ProviderSettings(base_url=variable).base_url or ""
+    except ValueError:
+        return ""
+
+
 def _lacks(account: Account) -> str | None:
     provider = account.provider
     if not (provider.key.isascii() and provider.key.isprintable()):
         return "a key without line breaks or non-ASCII characters"
-    if provider.base_url and not provider.base_url.lower().startswith(("http://", "https://")):
-        return "an address that starts with http:// or https://"
     return provider.lacks()
 
 

@@ -113,7 +113,7 @@ class Provider:
     def lacks(self) -> str | None:
         """What the operator must still set, if anything."""
         if not self.base_url:
-            return " or ".join(("base_url", *self.url_variables[:1]))
+            return " or ".join(("base_url", *self.url_variables[:1])) + " to an http:// or https:// address"
         if self.needs_key and not self.key:
             return " or ".join(("api_key", *self.key_variables[:1]))
         return None

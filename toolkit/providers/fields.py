@@ -30,16 +30,24 @@ def _alternatives(path: str) -> tuple[tuple[str, ...], ...]:
 
 def listed(data: Any, path: str, *, required: bool = False) -> list[Any]:
     """The list at `path`, or `data` itself for an empty path. Only a required one may not be missing."""
-    for step in path.split(".") if path else ():
-        if not isinstance(data, dict):
-            break
-        data = data.get(step)
-        if data is None and not required:
-            return []
-    else:
-        if isinstance(data, list):
-            return data
-    raise ProviderError("junk", f"the reply has no list at `{path}`" if path else "the reply is not a list")
+    for steps in _alternatives(path) or ((),):
+        value = data
+        for step in steps:
+            if isinstance(value, dict):
+                value = value.get(step)
+            elif value is not None:
+                raise _no_list(path)
+        if isinstance(value, list):
+            return value
+        if value is not None:
+            raise _no_list(path)
+    if required or data is None:
+        raise _no_list(path)
+    return []
+
+
+def _no_list(path: str) -> ProviderError:
+    return ProviderError("junk", f"the reply has no list at `{path}`" if path else "the reply is not a list")
 
 
 class Fields:

@@ -12,7 +12,7 @@ _FILTERS: tuple[Filter, ...] = (
     *("freshness", "date_range", "include_domains", "exclude_domains"),
     *("filetype", "country", "language", "similar_to"),
 )
-_OPERATORS: tuple[Filter, ...] = ("include_domains", "filetype", "exclude_domains")
+OPERATORS: tuple[Filter, ...] = ("include_domains", "filetype", "exclude_domains")
 # These values end up in operators, cookies and host names, where anything else could be a command.
 _HOST = re.compile(r"[\w-]+(?:\.[\w-]+)*")
 _WORD = re.compile(r"[A-Za-z0-9]{1,10}")
@@ -71,9 +71,9 @@ def _fitted_text(text: str, provider: Provider, unapplied: list[str]) -> str:
 
 
 def _with_operators(text: str, query: Query, provider: Provider, unapplied: list[str]) -> str:
-    for name in _OPERATORS:
+    for name in OPERATORS:
         if name in provider.operators and name not in unapplied and getattr(query, name):
-            longer = f"{text} {_operator(name, query)}"
+            longer = f"{text} {operator(name, query)}"
             if len(longer) <= provider.max_query_chars and longer.count(" ") < provider.max_query_words:
                 text = longer
             else:
@@ -81,7 +81,7 @@ def _with_operators(text: str, query: Query, provider: Provider, unapplied: list
     return text
 
 
-def _operator(name: Filter, query: Query) -> str:
+def operator(name: Filter, query: Query) -> str:
     if name == "filetype":
         return f"filetype:{query.filetype}"
     if name == "exclude_domains":

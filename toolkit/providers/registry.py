@@ -101,7 +101,7 @@ class Facts:
     needs_key: bool
     variables: tuple[str, ...]
     routing: str
-    """`automatic`, `guarded`, `explicit only` or `last resort`."""
+    """`automatic`, `guarded`, `explicit only`, `last resort`, or `never` for a broken plugin."""
     filters: tuple[str, ...]
     price: float
     options: dict[str, str]
@@ -110,10 +110,14 @@ class Facts:
 
 
 def facts() -> list[Facts]:
-    return [_facts(name, provider_named(name)) for name in names()]
+    return [_facts(name) for name in names()]
 
 
-def _facts(name: str, kind: type[Provider]) -> Facts:
+def _facts(name: str) -> Facts:
+    try:
+        kind = provider_named(name)
+    except ValueError as error:
+        return Facts(name, f"Unusable: {error}", (), False, False, (), "never", (), 0, {}, ())
     roles = ("explicit_only", "guarded", "last_resort")
     return Facts(
         name=name,

@@ -9,11 +9,13 @@ from toolkit.providers import periods
 from toolkit.providers.base import Provider
 from toolkit.providers.failures import Reply, Verdict, kind_of_status
 from toolkit.providers.fields import Fields, listed, pick
+from toolkit.providers.fitting import OPERATORS, operator
 from toolkit.providers.settings import ProviderSettings, RestEndpoint, RestParameter, RestResponse
 from toolkit.providers.templates import fill, placeholders
 from toolkit.providers.types import Filter, Hit, Paging, Query
 
 _APPLIES: Mapping[str, tuple[Filter, ...]] = {
+    "query": OPERATORS,
     "time_range": ("freshness",),
     "after_date": ("freshness", "date_range"),
     "before_date": ("end_date",),
@@ -34,9 +36,7 @@ class RestProvider(Provider):
         values = self._values(replace(query, freshness="day") if query.freshness == "hour" else query)
         sent = [item.value for item in (*endpoint.query, *endpoint.body) if _filled(item, values) != ""]
         applied = _filters(set(placeholders([*sent, endpoint.headers])))
-        yield from (name for name in self.filters if name not in applied)
-        if "query" not in _used(endpoint):
-            yield from self.operators
+        return [name for name in self.filters if name not in applied]
 
     def request(self, query: Query) -> Request:
         endpoint, values = self._endpoint(query), self._values(query)
@@ -49,9 +49,7 @@ class RestProvider(Provider):
 
     def parse(self, data: Any, query: Query) -> Iterable[Hit]:
         response = self._endpoint(query).response
-        paths = response.results_path.split("|")
-        path = next((path for path in paths if pick(data, path)), paths[0])
-        items = listed(data, path.strip(), required=not response.results_optional)
+        items = listed(data, response.results_path, required=not response.results_optional)
         if wanted := response.filter:
             items = [item for item in items if str(pick(item, wanted.path)) == str(wanted.equals)]
         return Fields(*(path or "" for path in response.item.model_dump().values())).hits(items)
@@ -74,8 +72,10 @@ class RestProvider(Provider):
 
     def _values(self, query: Query) -> dict[str, str]:
         after, before = periods.days(query)
+        used = _used(self._endpoint(query))
+        in_text = [name for name in OPERATORS if getattr(query, name) and name not in used]
         values = {
-            "query": query.text,
+            "query": " ".join((query.text, *(operator(name, query) for name in in_text))),
             "raw_query": query.text,
             "category": query.vertical,
             "max_results": query.count,
@@ -105,16 +105,13 @@ def rest_provider(definition: ProviderSettings) -> type[Provider]:
     caps = [
         item.clamp_max for item in parameters if item.clamp_max and "max_results" in placeholders(item.value)
     ]
-    native = _filters(used)
-    in_text: tuple[Filter, ...] = ("include_domains", "exclude_domains", "filetype")
 
     class Defined(RestProvider):
         settings = definition
         summary = "A REST provider defined in the config."
         needs_key = "api_key" in used
         verticals = tuple(definition.endpoints)
-        filters = native
-        operators = tuple(name for name in in_text if name not in native and "query" in used)
+        filters = _filters(used)
         max_count = min(caps, default=100)
         paging = _paging(used)
 
@@ -124,8 +121,13 @@ def rest_provider(definition: ProviderSettings) -> type[Provider]:
 def _check(definition: ProviderSettings, used: set[str]) -> None:
     if not definition.base_url or "web" not in definition.endpoints:
         raise ValueError("a REST provider needs `base_url` and `endpoints.web`")
-    if any(len(_used(item) & {"query", "raw_query"}) != 1 for item in definition.endpoints.values()):
-        raise ValueError("each endpoint must send either {{query}} or {{raw_query}}")
+    for endpoint in definition.endpoints.values():
+        if not _used(endpoint) & {"query", "raw_query"}:
+            raise ValueError("each endpoint must send either {{query}} or {{raw_query}}")
+        names = [item.name for item in endpoint.body]
+        for name in names:
+            if any(other.startswith(f"{name}.") for other in names):
+                raise ValueError(f"in the body, `{name}` is both a value and the parent of another")
     for name in sorted(used):
         if name.startswith("secret.") and not definition.secrets.get(name.removeprefix("secret.")):
             raise ValueError(f"{{{{{name}}}}} has no value under `secrets`")

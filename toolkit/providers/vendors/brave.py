@@ -39,7 +39,6 @@ class Brave(Provider):
     max_query_chars = 400
     max_query_words = 50
     paging = "pages"
-    markup = True
     options: Options = Options()
 
     def headers(self) -> dict[str, str]:

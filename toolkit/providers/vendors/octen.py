@@ -73,14 +73,16 @@ class Octen(Provider):
     async def search(self, query: Query) -> list[Hit]:
         """A run is paid for, so it is started once and then only asked after."""
         [run] = await self.ask(self.request(query), lambda data: [data])
-        pending = run.get("output") is None
-        while pending:
-            await asyncio.sleep(0 if run["status"] == "COMPLETED" else _POLL_SECONDS)
-            [run] = await self.ask(
-                self.get(f"/v1/runs/{quote(run['runId'], safe='')}", {}), lambda data: [data]
-            )
-            pending = run["status"] in ("READY", "RUNNING")
+        if run["status"] == "COMPLETED" and run.get("output") is None:
+            run = await self._look_up(run)
+        while run["status"] in ("READY", "RUNNING"):
+            await asyncio.sleep(_POLL_SECONDS)
+            run = await self._look_up(run)
         return self.cleaned(_HIT.hits(listed(run["output"], "data.results")), query)
+
+    async def _look_up(self, run: Any) -> Any:
+        [run] = await self.ask(self.get(f"/v1/runs/{quote(run['runId'], safe='')}", {}), lambda data: [data])
+        return run
 
     def verdict(self, reply: Reply) -> Verdict:
         relayed = reply.text("providerResponse.httpStatus") or "200"

@@ -1,0 +1,192 @@
+import copy
+import random
+from dataclasses import dataclass
+from typing import Any
+
+import httpx
+import pytest
+
+from tests.toolkit.providers.harness import KEY, Rig
+from tests.toolkit.providers.mutation import mutated
+from toolkit.providers import registry
+from toolkit.providers.types import Page, PageFailure, ProviderError
+
+GOOD, GONE = "https://tides.example/brest", "https://tides.example/gone"
+TEXT = "# Brest\n\n    code  stays\n\nHigh water & <b>noon</b>."
+
+
+@dataclass
+class PageCase:
+    request: str
+    sends: dict[str, Any]
+    replies: list[Any]
+    """Between them, they read GOOD and fail GONE."""
+    reason: str
+
+
+CASES = {
+    "tavily": PageCase(
+        "POST /extract",
+        {"urls": [GOOD, GONE], "extract_depth": "basic"},
+        [
+            {
+                "results": [{"url": GOOD, "raw_content": TEXT}],
+                "failed_results": [{"url": GONE, "error": "Not found"}],
+            }
+        ],
+        "Not found",
+    ),
+    "exa": PageCase(
+        "POST /contents",
+        {"urls": [GOOD, GONE], "text": True},
+        [
+            {
+                "results": [{"id": GOOD, "url": "https://moved.example", "title": "Brest", "text": TEXT}],
+                "statuses": [
+                    {"id": GOOD, "status": "success"},
+                    {"id": GONE, "status": "error", "error": {"tag": "CRAWL_NOT_FOUND"}},
+                ],
+            }
+        ],
+        "CRAWL_NOT_FOUND",
+    ),
+    "linkup": PageCase(
+        "POST /v1/fetch",
+        {"url": GONE, "renderJs": False},
+        [{"markdown": TEXT}, (400, {"error": {"code": "FETCH_TARGET_NOT_FOUND", "message": "Not found"}})],
+        "Not found",
+    ),
+    "parallel": PageCase(
+        "POST /v1/extract",
+        {
+            "urls": [GOOD, GONE],
+            "max_chars_total": 120000,
+            "advanced_settings": {"full_content": {"max_chars_per_result": 60000}},
+        },
+        [
+            {
+                "results": [{"url": GOOD, "excerpts": [], "full_content": TEXT}],
+                "errors": [{"url": GONE, "error_type": "fetch", "http_status_code": 404}],
+            }
+        ],
+        "HTTP 404",
+    ),
+    "firecrawl": PageCase(
+        "POST /v2/scrape",
+        {"url": GONE, "formats": ["markdown"], "onlyMainContent": True, "removeBase64Images": True},
+        [
+            {"success": True, "data": {"markdown": TEXT, "metadata": {"title": "Brest", "statusCode": 200}}},
+            {"success": True, "data": {"markdown": "Oops", "metadata": {"statusCode": 404}}},
+        ],
+        "HTTP 404",
+    ),
+    "you": PageCase(
+        "POST /v1/contents",
+        {"urls": [GOOD, GONE], "formats": ["markdown"], "max_age": 86400},
+        [[{"url": GONE, "markdown": None}, {"url": "http://www.tides.example/brest/", "markdown": TEXT}]],
+        "no content",
+    ),
+    "keenable": PageCase(
+        "GET /v1/fetch",
+        {"url": GONE},
+        [{"title": "Brest", "content": TEXT}, (403, {"type": "target_error", "message": "Site blocked us"})],
+        "Site blocked us",
+    ),
+    "serper": PageCase(
+        "POST /",
+        {"url": GONE, "includeMarkdown": True},
+        [
+            {"markdown": TEXT, "text": "Brest", "metadata": {"title": "Brest"}},
+            (500, {"message": "Scraping failed"}),
+        ],
+        "Scraping failed",
+    ),
+}
+every_reader = pytest.mark.parametrize("name", CASES)
+
+
+def test_every_provider_that_reads_pages_has_a_case():
+    assert {facts.name for facts in registry.facts() if facts.extracts} == {*CASES, "donsetch"}
+
+
+@every_reader
+async def test_one_bad_url_fails_alone(name):
+    case = CASES[name]
+    rig = Rig(name, *case.replies)
+    page, failure = await rig.account.extract([GOOD, GONE])
+    assert (page.url, page.title, page.content) == (GOOD, "Brest", TEXT)
+    assert failure.url == GONE
+    assert case.reason in failure.reason
+    last = rig.requests[-1]
+    assert (f"{last.method} {last.url.path}", last.url.host, rig.sent) == (
+        case.request,
+        "provider.test",
+        case.sends,
+    )
+    assert any(KEY in value for value in last.headers.values())
+
+
+@every_reader
+@pytest.mark.parametrize(
+    ("reply", "kind"),
+    [
+        ((401, {}), "auth"),
+        ((402, {}), "quota"),
+        ((429, {}), "rate_limit"),
+        ("<p>", "junk"),
+        (httpx.ConnectError(""), "unavailable"),
+    ],
+)
+async def test_a_fault_of_the_provider_fails_the_call(name, reply, kind):
+    with pytest.raises(ProviderError) as caught:
+        await Rig(name, reply).account.extract([GOOD, GONE])
+    assert caught.value.kind == kind
+
+
+@pytest.mark.parametrize(
+    ("name", "status"), [("firecrawl", 403), ("firecrawl", 408), ("serper", 500), ("exa", 422)]
+)
+async def test_a_page_that_the_provider_will_not_read_is_no_fault_of_the_provider(name, status):
+    [outcome] = await Rig(name, (status, {"error": "Not this site"})).account.extract([GONE])
+    assert "Not this site" in outcome.reason
+
+
+async def test_pages_that_were_read_survive_a_rate_limit_on_the_rest():
+    outcomes = await Rig("linkup", {"markdown": TEXT}, (429, {})).account.extract([GOOD, GONE])
+    assert [type(outcome) for outcome in outcomes] == [Page, PageFailure]
+
+
+async def test_many_urls_are_sent_in_batches():
+    urls = [f"{GOOD}/{number}" for number in range(45)]
+    rig = Rig("tavily", {"results": [{"url": url, "raw_content": url} for url in urls]})
+    assert [page.content for page in await rig.account.extract(urls)] == urls
+    assert len(rig.requests) == 3
+
+
+async def test_a_page_is_not_passed_off_as_another_that_was_asked_for():
+    rig = Rig("tavily", {"results": [{"url": "https://www.a.example/", "raw_content": "With www"}]})
+    outcomes = await rig.account.extract(["https://a.example/", "https://www.a.example/"])
+    assert [type(outcome) for outcome in outcomes] == [PageFailure, Page]
+
+
+async def test_keeps_raw_text_that_differs_and_drops_hidden_characters():
+    rig = Rig("serper", {"markdown": "**High**\x00\U000e0041 water" * 9000, "text": "High water"})
+    [page] = await rig.account.extract([GOOD])
+    assert (page.content, page.raw_content) == ("**High** water" * 9000, "High water")
+
+
+@every_reader
+async def test_a_mutated_reply_gives_an_outcome_for_each_url_or_a_provider_error(name):
+    chance = random.Random(name)
+    pages = 0
+    for _ in range(60):
+        replies = [mutated(reply, chance) for reply in copy.deepcopy(CASES[name].replies)]
+        try:
+            outcomes = await Rig(name, *replies).account.extract([GOOD, GONE])
+        except ProviderError:
+            continue
+        assert [outcome.url for outcome in outcomes] == [GOOD, GONE]
+        for outcome in outcomes:
+            pages += isinstance(outcome, Page)
+            assert (outcome.content if isinstance(outcome, Page) else outcome.reason).strip()
+    assert pages
