@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import orjson
 
 from gateway.governance.books import Books
-from gateway.governance.logs import current_request_id, update_logging
+from gateway.governance.logs import current_request_id, drain_logging, update_logging
 from gateway.governance.metrics import MetricsFolder
 from gateway.governance.settings import LimitSettings, ObservabilitySettings
 from gateway.governance.text import Scrubber
@@ -68,6 +68,7 @@ class Governor:
         if traces := self._traces:
             self._traces = None
             await asyncio.to_thread(traces.close)
+        await asyncio.to_thread(drain_logging)
 
     async def flush(self) -> None:
         await self._tick()

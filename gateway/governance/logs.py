@@ -51,6 +51,12 @@ def update_logging(settings: ObservabilitySettings, secrets: Collection[str]) ->
             logging.getLogger(name).setLevel(handler.level)
 
 
+def drain_logging() -> None:
+    """Wait briefly for waiting lines: a worker that ends by a signal runs no exit handlers."""
+    for handler in _handlers():
+        handler.flush()
+
+
 def _handlers() -> list["_Handler"]:
     return [handler for handler in logging.getLogger().handlers if isinstance(handler, _Handler)]
 

@@ -31,7 +31,8 @@ class RedisBackend:
             parts = urlsplit(url)
             if "@" in parts.path + parts.query + parts.fragment:
                 raise ValueError("the password holds a character that ends it")
-            self._connection = ConnectionPool.from_url(url, socket_timeout=None).make_connection()
+            pool = ConnectionPool.from_url(url, socket_timeout=None)
+            self._connection = pool.make_connection()  # type: ignore[no-untyped-call]
         except (ValueError, TypeError, RedisError):
             raise op.StoreError(
                 "`store` is not a Redis address such as redis://:PASSWORD@host:6379/0; "
@@ -57,6 +58,7 @@ class RedisBackend:
 
 
 def _step(operation: op.Operation[Any]) -> _Step:
+    command: tuple[Any, ...]
     match operation:
         case op.Get(scope, keys):
             prefix = _entries(scope)

@@ -13,7 +13,7 @@ from gateway.store.operations import Operation, StoreError
 from gateway.store.sqlite_file import connect
 from gateway.store.sqlite_tables import Tables
 
-MAX_BYTES = 512_000_000
+MAX_BYTES = 1_000_000_000
 
 _Job = tuple[Sequence[Operation[Any]] | None, asyncio.Future[Any]]
 """With no operations, the job is to close."""

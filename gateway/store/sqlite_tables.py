@@ -19,6 +19,7 @@ _READS = (op.Get, op.ReadMeters, op.ReadTally, op.ReadJournal)
 _STEP = 1000
 """Rows erased in one go, which keeps each transaction short."""
 _SWEEP_SECONDS = 60
+_LINE_BYTES = 600
 
 
 class Tables:
@@ -170,8 +171,8 @@ class Tables:
         now = time.time()
         for table in ("entries", "journal"):
             self._erase(table, "WHERE expires <= ?", now, rows=5 * _STEP)
-        while self._used_bytes() > self._max_bytes and self._erase("entries", "ORDER BY expires", rows=50):
-            pass
+        if self._used_bytes() > self._max_bytes:
+            self._make_room()
         if now >= self._next_sweep:
             self._next_sweep = now + _SWEEP_SECONDS
             self._change(
@@ -179,6 +180,13 @@ class Tables:
             )
             for table in ("periods", "meters", "writers"):
                 self._change(f"DELETE FROM {table} WHERE expires <= ?", now)
+
+    def _make_room(self) -> None:
+        """Journals give way first if they take more than about half of the file."""
+        excess = self._one("SELECT count(*) FROM journal") - self._max_bytes // 2 // _LINE_BYTES
+        self._erase("journal", "ORDER BY expires", rows=max(0, min(excess, 10 * _STEP)))
+        while self._used_bytes() > self._max_bytes and self._erase("entries", "ORDER BY expires", rows=50):
+            pass
 
     def _used_bytes(self) -> int:
         pages = self._one("PRAGMA page_count") - self._one("PRAGMA freelist_count")

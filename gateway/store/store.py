@@ -10,6 +10,8 @@ from gateway.store.operations import Backend, Delete, Get, Operation, Purge, Put
 
 MAX_VALUE_BYTES = 8_000_000
 
+_MAX_TTL = 10**9
+_CLOSED = "The store is closed"
 _BATCH = 200
 _TICK = 0.25
 _TICKS_PER_TEND = 4
@@ -49,7 +51,7 @@ class Store:
 
     async def put(self, scope: str, key: str, value: bytes, ttl: float) -> None:
         fits = ttl > 0 and len(value) <= MAX_VALUE_BYTES
-        await self.attempt(Put(scope, key, value, ttl) if fits else Delete(scope, key))
+        await self.attempt(Put(scope, key, value, min(ttl, _MAX_TTL)) if fits else Delete(scope, key))
 
     async def delete(self, scope: str, key: str) -> None:
         await self.attempt(Delete(scope, key))
@@ -76,12 +78,14 @@ class Store:
         return await self._submit(operation)
 
     async def aclose(self) -> None:
+        if self.problem == _CLOSED:
+            return
         if self._queue or self._running:
             await self.attempt(Get("", ("",)))  # what was queued earlier is done first
         for task in self._tasks:
             task.cancel()
         await asyncio.wait(self._tasks)
-        self.problem = "The store is closed"
+        self.problem = _CLOSED
         self._fail_waiting(self.problem)
         await self._backend.aclose()
 
