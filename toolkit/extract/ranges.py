@@ -49,9 +49,7 @@ def narrow(page: Excerpt, text: Range | None, raw: Range | None, room: int) -> d
             "raw_content_start": start,
             "raw_content_end": end,
         }
-        page.content = f"{page.content}\nRaw text {start}-{end} of {len(raw_content)}:\n{shown}\n".lstrip(
-            "\n"
-        )
+        page.content = f"{page.content}\nRaw text {start}-{end} of {len(raw_content)}:\n{shown}".lstrip("\n")
     return data
 
 

@@ -54,7 +54,7 @@ def links_in(pages: Iterable[Excerpt]) -> list[str]:
     for page in pages:
         for text in (page.content, *(span.text for span in page.spans or ())):
             # A range can end inside a URL, and the model chose where.
-            cut = len(text) if page.resume_at is not None else -1
+            cut = -1 if page.document.content.endswith(text[-_URL_SHOWN:]) else len(text)
             found |= {url[0].rstrip(".,;:!?*'"): None for url in _URL.finditer(text) if url.end() != cut}
     return list(found)[:_MOST_LINKS]
 

@@ -1,0 +1,95 @@
+"""Each of these fails its own URL, with the cause, while the call's other page is read."""
+
+import asyncio
+import zlib
+
+import pytest
+from aiohttp import web
+
+
+@pytest.fixture
+def cause(make_tools, site):
+    async def read(url, **settings):
+        result = await make_tools(**settings).extract([url, site.serve("/good", "still fine")])
+        assert result.status == "degraded"
+        assert [page["content"] for page in result.data["results"]] == ["still fine"]
+        assert result.data["errors"][0]["error"] in result.text
+        return result.data["errors"][0]["error"]
+
+    return read
+
+
+def endless(site, piece, pause=0.0, headers=None):
+    async def handler(request):
+        response = web.StreamResponse(headers={"Content-Type": "text/plain"} | (headers or {}))
+        await response.prepare(request)
+        while True:
+            await response.write(piece())
+            await asyncio.sleep(pause)
+
+    site.pages["/endless"] = handler
+    return "http://site.example/endless"
+
+
+async def test_a_redirect_loop(cause, site):
+    site.redirect("/b", "/a")
+    assert "loop" in await cause(site.redirect("/a", "/b"))
+
+
+async def test_a_redirect_chain_without_end(cause, site):
+    urls = [site.redirect(f"/{number}", f"/{number + 1}") for number in range(30)]
+    assert "redirects more than 8 times" in await cause(urls[0])
+
+
+async def test_a_slow_drip(cause, site):
+    assert "timed out after 1 s" in await cause(endless(site, lambda: b"a", 0.02), fetch_seconds=1)
+
+
+async def test_a_body_without_end(cause, site):
+    assert "limit of 1 MB" in await cause(endless(site, lambda: b"a" * 65536), max_download_mb=1)
+
+
+async def test_a_declared_size_over_the_limit_is_refused_before_the_body(cause, site):
+    url = endless(site, lambda: b"a", 60, {"Content-Length": str(10**9)})
+    assert "limit of 20 MB" in await cause(url)
+
+
+async def test_a_compression_bomb(cause, site):
+    packer = zlib.compressobj(wbits=31)
+    first, block = (packer.compress(b"a" * 2**20) + packer.flush(zlib.Z_FULL_FLUSH) for _ in range(2))
+    ten_gigabytes = first + block * 10_000
+    assert "limit of 20 MB" in await cause(
+        site.serve("/bomb", ten_gigabytes, headers={"Content-Encoding": "gzip"})
+    )
+
+
+async def test_a_body_that_is_not_in_its_declared_encoding(cause, site):
+    assert "decompressed" in await cause(
+        site.serve("/a", "plain words", headers={"Content-Encoding": "gzip"})
+    )
+
+
+async def test_a_connection_that_is_dropped(cause, site):
+    async def drop(request):
+        request.transport.abort()
+        return web.Response()
+
+    site.pages["/drop"] = drop
+    assert "connection broke" in await cause("http://site.example/drop")
+
+
+async def test_a_missing_page(cause):
+    assert "HTTP 404" in await cause("http://site.example/missing")
+
+
+async def test_a_name_that_does_not_resolve(cause, site):
+    site.names["gone.example"] = []
+    assert "does not resolve" in await cause("http://gone.example/")
+
+
+async def test_the_deadline_keeps_what_was_read_by_then(tools, site):
+    good = site.serve("/good", "still fine")
+    await tools.page(good, no_cache=True)
+    result = await tools.extract([endless(site, lambda: b"a", 0.02), good], deadline_seconds=1)
+    assert result.status == "degraded"
+    assert "deadline" in result.data["errors"][0]["error"]

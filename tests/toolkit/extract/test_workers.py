@@ -1,0 +1,117 @@
+import asyncio
+import os
+import subprocess
+import sys
+
+import psutil
+import pytest
+
+from toolkit.extract.settings import ExtractSettings
+from toolkit.extract.types import Unreadable
+from toolkit.extract.workers.pool import Workers
+
+# No `if __name__ == "__main__"` guard, as in a user's first script.
+SCRIPT = """
+import asyncio, os
+from toolkit.extract.settings import ExtractSettings
+from toolkit.extract.workers.pool import Workers
+
+async def main():
+    workers = Workers(ExtractSettings(workers=1))
+    print(await workers.run("os:getpid"), flush=True)
+    asyncio.get_running_loop().call_later(0.2, os._exit, 1)
+    await workers.run("time:sleep", 60)
+
+asyncio.run(main())
+"""
+
+
+@pytest.fixture
+async def make_workers():
+    made = []
+
+    def make(**settings):
+        made.append(Workers(ExtractSettings(workers=1, **settings)))
+        return made[-1]
+
+    yield make
+    for workers in made:
+        await workers.aclose()
+
+
+async def ends(pid):
+    for _ in range(500):
+        try:
+            if psutil.Process(pid).status() == psutil.STATUS_ZOMBIE:
+                return True
+        except psutil.NoSuchProcess:
+            return True
+        await asyncio.sleep(0.02)
+    return False
+
+
+async def test_a_worker_starts_on_first_use_is_reused_and_ends_on_close(make_workers):
+    before = psutil.Process().children()
+    workers = make_workers()
+    assert psutil.Process().children() == before
+
+    pid = await workers.run("os:getpid")
+    assert await workers.run("os:getpid") == pid != os.getpid()
+    await workers.aclose()
+    assert not psutil.pid_exists(pid)
+
+
+async def test_a_worker_has_no_secrets_and_a_lower_priority(make_workers, monkeypatch):
+    monkeypatch.setenv("TAVILY_API_KEY", "secret")
+    workers = make_workers()
+    assert await workers.run("os:getenv", "TAVILY_API_KEY") is None
+    assert await workers.run("os:nice", 0) == min(os.nice(0) + 5, 19)
+
+
+@pytest.mark.parametrize(
+    ("job", "cause"),
+    [
+        (("os:abort",), "crashed"),
+        (("re:fullmatch", "(a+)+b", "a" * 60), "timed out after 0.2 s"),
+        (("builtins:bytearray", 2**30), "too much memory"),
+        (("builtins:int", "page text"), r"could not be parsed \(ValueError\)$"),
+    ],
+)
+async def test_a_job_that_goes_wrong_fails_alone(make_workers, job, cause):
+    workers = make_workers(parse_seconds=0.2, worker_memory_mb=256)
+    with pytest.raises(Unreadable, match=cause):
+        await workers.run(*job)
+    assert await workers.run("builtins:len", "next") == 4
+
+
+async def test_a_job_that_prints_does_not_garble_its_reply(make_workers):
+    assert await make_workers().run("os:write", 1, b"noise") == 5
+
+
+async def test_a_worker_that_died_while_idle_is_replaced(make_workers):
+    workers = make_workers()
+    pid = await workers.run("os:getpid")
+    psutil.Process(pid).kill()
+    assert await ends(pid)
+    assert await workers.run("os:getpid") != pid
+
+
+async def test_a_cancelled_call_frees_its_worker(make_workers):
+    workers = make_workers()
+    pid = await workers.run("os:getpid")
+    with pytest.raises(TimeoutError):
+        await asyncio.wait_for(workers.run("time:sleep", 600), 0.05)
+    assert await workers.run("os:getpid") != pid
+    assert not psutil.pid_exists(pid)
+
+
+async def test_an_idle_worker_leaves(make_workers):
+    assert await ends(await make_workers(worker_idle_seconds=0.05).run("os:getpid"))
+
+
+async def test_a_busy_worker_ends_with_its_parent_whose_script_it_never_runs(tmp_path):
+    script = tmp_path / "script.py"
+    script.write_text(SCRIPT)
+    done = await asyncio.to_thread(subprocess.run, [sys.executable, script], capture_output=True, check=False)
+    (pid,) = done.stdout.split()
+    assert await ends(int(pid))
