@@ -19,12 +19,11 @@ T = TypeVar("T")
 class Account:
     """Calls end within the provider's timeout, are never retried, and raise only a redacted ProviderError."""
 
-    def __init__(self, provider: Provider, settings: ProviderSettings, secrets: frozenset[str]) -> None:
+    def __init__(self, provider: Provider, settings: ProviderSettings) -> None:
         self.name = provider.name
         self.provider = provider
-        self.secrets = secrets
         self.price = provider.price * tier_multiple(provider) if settings.price is None else settings.price
-        identity = repr((provider.name, provider.base_url, provider.key, sorted(secrets)))
+        identity = repr((provider.name, provider.base_url, provider.key, sorted(provider.secrets)))
         self.credential = hashlib.sha256(identity.encode()).hexdigest()[:16]
         self._allow_dearer = settings.allow_dearer_tiers
 
@@ -84,7 +83,7 @@ class Account:
         except TimeoutError:
             failure = timed_out(self.provider.timeout)
         except ProviderError as error:
-            failure = ProviderError(error.kind, redact(str(error), self.secrets), error.retry_after)
+            failure = ProviderError(error.kind, redact(str(error), self.provider.secrets), error.retry_after)
         except Exception as error:
             # Parsers, a plugin's included, may assume the documented shape and let any other raise.
             failure = ProviderError("junk", f"the reply could not be read ({type(error).__name__})")

@@ -32,7 +32,7 @@ class Accounts:
         self._http = http
         self._with_own_keys: LRUCache[tuple[str, str], Account] = LRUCache(4096)
         listed = [self._open(name) for name in self._settings]
-        self.secrets = frozenset(secret for account in listed for secret in account.secrets)
+        self.secrets = frozenset(secret for account in listed for secret in account.provider.secrets)
         self.warnings = list(_warnings(listed))
         self._usable = {account.name: account for account in listed if not _lacks(account)}
 
@@ -71,7 +71,7 @@ class Accounts:
         provider.name = name
         provider.timeout = settings.timeout or provider.timeout
         provider.last_resort = provider.last_resort or settings.last_resort
-        return Account(provider, settings, secrets)
+        return Account(provider, settings)
 
 
 def _url_in(variable: str) -> str:

@@ -22,7 +22,17 @@ from toolkit.providers.failures import (
 )
 from toolkit.providers.fields import pruned
 from toolkit.providers.pacing import Pace
-from toolkit.providers.types import FailureKind, Filter, Hit, Page, PageFailure, Paging, Query, Vertical
+from toolkit.providers.types import (
+    FailureKind,
+    Filter,
+    Hit,
+    Page,
+    PageFailure,
+    Paging,
+    ProviderError,
+    Query,
+    Vertical,
+)
 from toolkit.redaction import DISTINCTIVE_LENGTH, MASK, spellings
 from toolkit.section import Section
 
@@ -30,6 +40,7 @@ T = TypeVar("T")
 
 FIXED_PAGE = 10
 MAX_PAGES_BYTES = 8_000_000
+_MAX_CONTAINERS = 100_000
 
 
 class Provider:
@@ -150,6 +161,9 @@ class Provider:
 
     def decode(self, body: bytes) -> Any:
         """The body as `parse` takes it. Raises ValueError for junk."""
+        # orjson keeps the GIL, so a thread would not spare the event loop a flood of tiny lists.
+        if len(body) > _MAX_CONTAINERS and body.count(b"[") + body.count(b"{") > _MAX_CONTAINERS:
+            raise ProviderError("junk", f"the reply has over {_MAX_CONTAINERS:,} brackets and braces")
         return orjson.loads(body)
 
     def headers(self) -> dict[str, str]:

@@ -29,7 +29,7 @@ def _parse(body: bytes, parser: Any) -> Element:
 
 def has_class(name: str) -> str:
     """An XPath test for a whole class name."""
-    return f"contains(concat(' ', normalize-space(@class), ' '), ' {name} ')"
+    return f"(contains(@class, '{name}') and contains(concat(' ', normalize-space(@class), ' '), ' {name} '))"
 
 
 def text_at(element: Element, xpath: str) -> str:

@@ -14,6 +14,7 @@ from toolkit.providers.locales import codes
 from toolkit.providers.types import Hit, ProviderError, Query
 from toolkit.section import Section
 
+_MAX_RESULTS = 50
 # `!w`, `w!` and a leading backslash send the searcher on to another site.
 _BANG = re.compile(r"(?<!\S)[!\\]+|!(?=!{0,20}(?:\s|$))")
 _OPERATOR = re.compile(r"(?<!\S)(?:-\S+|[a-z]+:\S+)")
@@ -55,6 +56,11 @@ class Scraper(Provider):
         if kept and _are_decoys(kept, query.text):
             raise ProviderError("junk", "the hits have nothing to do with the query, like decoys for bots")
         return kept
+
+
+def results(page: Element, xpath: str) -> list[Element]:
+    """No more matches than a real page has, which bounds the work on a junk one."""
+    return list(page.xpath(xpath)[:_MAX_RESULTS])
 
 
 def found(hits: list[Hit], page: Element, *, empty: str, blocked: str) -> list[Hit]:

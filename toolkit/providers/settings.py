@@ -9,6 +9,7 @@ from toolkit.providers.types import FailureKind, Vertical
 from toolkit.section import BaseUrl, Section
 
 Template = Annotated[str, AfterValidator(check_template)]
+Word = Annotated[str, Field(coerce_numbers_to_str=True)]
 Path = Annotated[str, Field(min_length=1)]
 
 
@@ -21,7 +22,7 @@ class RestParameter(Section):
     """Text with `{{placeholders}}`, or any YAML value whose strings have them."""
     type: Literal["string", "int", "string_array"] = "string"
     """What filled-in text becomes."""
-    map: dict[str, str] | None = None
+    map: dict[Word, Word] | None = None
     """Translates the filled-in text; what it does not list becomes empty."""
     omit_if_empty: bool = True
     """Leave the parameter out when it comes to nothing."""
@@ -70,7 +71,7 @@ class RestResponse(Section):
     """Keeps only the items that match."""
     error_path: Path = "error"
     """A value here makes the reply a failure, whatever its status."""
-    error_kinds: dict[str, FailureKind] = Field(default_factory=dict)
+    error_kinds: dict[Word, FailureKind] = Field(default_factory=dict)
     """The kind of failure that each value at `error_path` means, which decides the cooldown."""
 
 

@@ -26,7 +26,7 @@ WEB = {
         "item": {"title": "name", "url": "links.0", "snippet": "text|summary", "publishedDate": "at"},
         "filter": {"path": "kind", "equals": 1},
         "errorPath": "fault.code",
-        "errorKinds": {"17": "quota"},
+        "errorKinds": {17: "quota"},
     },
 }
 POST = {

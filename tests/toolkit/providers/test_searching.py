@@ -228,6 +228,12 @@ async def test_a_key_that_a_provider_echoes_in_a_hit_is_masked():
     assert (await cleaned(content=f"for {KEY}")).snippet == "for [redacted]"
 
 
+async def test_a_flood_of_tiny_lists_is_refused_unparsed():
+    reply = {"results": numbered(0, 1), "padding": [[]] * 150_000}
+    with pytest.raises(ProviderError, match="brackets and braces"):
+        await Rig("searxng", reply).account.search(Query("x"))
+
+
 async def wait_after(name, headers, body=None, status=429):
     with pytest.raises(ProviderError) as caught:
         await Rig(name, (status, body or {}, headers)).account.search(Query("x"))

@@ -154,7 +154,6 @@ async def test_stack_keeps_to_a_backoff():
             "/v1/search",
             {"tag": "code.doc", "params": {"lib": "a"}},
         ),
-        ("academic", {"year": 2024}, "/graph/v1/paper/search", {"publicationDateOrYear": "2024-01-01:"}),
         ("bailian", {"model": "qwen-turbo"}, CASES["bailian"].request.split()[1], {"model": "qwen-turbo"}),
     ],
 )
@@ -187,6 +186,7 @@ async def test_arxiv_stands_in_for_semantic_scholar_and_never_gets_its_key():
     assert await rig.account.search(query) == [
         Hit("Tidal models", "http://arxiv.example/abs/1", "We model tides.", "2026-05-04")
     ]
+    assert values_of(rig.requests[0])["publicationDateOrYear"] == "2024-01-01:2025-03-04"
     assert values_of(rig.requests[0])["query"] == 'tidal "co range" (au:x)'
     assert (
         rig.sent["search_query"] == "all:tidal AND all:co AND all:range AND all:au AND all:x"

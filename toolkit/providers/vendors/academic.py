@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
-from datetime import UTC, date, datetime
+from datetime import UTC, datetime
 from functools import partial
 from typing import Any, Literal
 
@@ -57,11 +57,7 @@ class Academic(Provider):
 
     async def search(self, query: Query) -> list[Hit]:
         if self.options.year:
-            first, last = query.date_range or (
-                date.fromisoformat(periods.days(query)[0] or "0001-01-01"),
-                date.max,
-            )
-            query = replace(query, date_range=(max(first, date(self.options.year, 1, 1)), last))
+            query = _from_year(query, self.options.year)
         arxiv = partial(self._arxiv.search, replace(query, extra={"field": self.options.field}))
         if self.options.field:
             return await arxiv()
@@ -87,7 +83,7 @@ class Academic(Provider):
                 "fields": "title,url,abstract,year,publicationDate,citationCount",
                 "limit": query.count,
                 "offset": query.offset,
-                "publicationDateOrYear": first and f"{first}:{'' if last == str(date.max) else last or ''}",
+                "publicationDateOrYear": first and f"{first}:{last or ''}",
             },
         )
 
@@ -97,6 +93,12 @@ class Academic(Provider):
             hit.published = hit.published or described(paper, year="{}")
             hit.snippet = captioned(described(paper, citationCount="{} citations"), hit.snippet)
             yield hit
+
+
+def _from_year(query: Query, year: int) -> Query:
+    start = datetime(year, 1, 1, tzinfo=UTC)
+    first, last = periods.moments(query)
+    return replace(query, date_range=(max(first or start, start).date(), (last or datetime.now(UTC)).date()))
 
 
 class _Arxiv(Provider):
@@ -113,8 +115,8 @@ class _Arxiv(Provider):
             terms.append(f"cat:{field}")
         first, last = periods.moments(query)
         if first:
-            now = datetime.now(UTC)
-            terms.append(f"submittedDate:[{first:%Y%m%d%H%M} TO {min(last or now, now):%Y%m%d%H%M}]")
+            last = last or datetime.now(UTC)
+            terms.append(f"submittedDate:[{first:%Y%m%d%H%M} TO {last:%Y%m%d%H%M}]")
         params = {"search_query": " AND ".join(terms), "start": query.offset, "max_results": query.count}
         return self.get("/api/query", params)
 

@@ -11,10 +11,11 @@ from toolkit.http import Request
 from toolkit.providers import scraping
 from toolkit.providers.documents import Element, has_class, parse_html, parse_xml, text_at
 from toolkit.providers.fields import Fields
-from toolkit.providers.scraping import Scraper, found, hit_at, link_parameter, mentions
+from toolkit.providers.scraping import Scraper, found, hit_at, link_parameter, mentions, results
 from toolkit.providers.types import Hit, ProviderError, Query, Vertical
 
 _RESULTS = f"//*[@id='b_results']/li[{has_class('b_algo')}]"
+_IMAGES = f"//a[{has_class('iusc')}]/@m"
 _BLOCKED = mentions("solve the challenge")
 
 
@@ -57,9 +58,9 @@ class Bing(Scraper):
 
     def parse(self, data: Any, query: Query) -> Iterable[Hit]:
         if query.vertical == "images":
-            hits = [_image(details) for details in data.xpath(f"//a[{has_class('iusc')}]/@m")]
+            hits = list(map(_image, results(data, _IMAGES)))
         else:
-            hits = [hit for hit in map(_hit, data.xpath(_RESULTS)) if "/aclick?" not in hit.url]
+            hits = [hit for hit in map(_hit, results(data, _RESULTS)) if "/aclick?" not in hit.url]
         return found(hits, data, empty=f"//*[@id='b_results']//*[{has_class('b_no')}]", blocked=_BLOCKED)
 
     async def _search_feed(self, query: Query) -> list[Hit]:
@@ -80,7 +81,7 @@ class Bing(Scraper):
 
 def _feed_hits(feed: Element, query: Query) -> list[Hit]:
     hits = []
-    for item in feed.xpath("/rss/channel/item"):
+    for item in results(feed, "/rss/channel/item"):
         link = text_at(item, "link")
         # Outside the news, this date is when Bing last saw the page.
         moment = parsedate_tz(text_at(item, "pubDate")) if query.vertical == "news" else None

@@ -8,7 +8,7 @@ from toolkit.providers import periods
 from toolkit.providers.documents import Element, has_class, text_at
 from toolkit.providers.fields import pruned
 from toolkit.providers.locales import MARKET_COUNTRIES
-from toolkit.providers.scraping import Scraper, found, hit_at, mentions, without_bangs
+from toolkit.providers.scraping import Scraper, found, hit_at, mentions, results, without_bangs
 from toolkit.providers.types import Hit, Query
 
 _RESULTS = f"//div[{has_class('snippet')} and @data-type='web']"
@@ -30,7 +30,7 @@ class BraveHtml(Scraper):
         )
 
     def parse(self, data: Any, query: Query) -> Iterable[Hit]:
-        hits = [hit for hit in map(_hit, data.xpath(_RESULTS)) if not hit.url.startswith("/")]
+        hits = [hit for hit in map(_hit, results(data, _RESULTS)) if not hit.url.startswith("/")]
         # No marker for an empty result is known, so a page without hits is always a failure.
         return found(hits, data, empty="false()", blocked=mentions("captcha"))
 

@@ -54,11 +54,9 @@ class Donsetch(Provider):
         self._sessions: set[asyncio.Task[None]] = set()
 
     def lacks(self) -> str | None:
-        return (
-            None
-            if Path(self.options.command).is_absolute()
-            else "options.command or DONSETCH_BIN to an absolute path"
-        )
+        if Path(self.options.command).is_absolute():
+            return None
+        return "options.command or DONSETCH_BIN to an absolute path"
 
     async def search(self, query: Query) -> list[Hit]:
         intent = "news" if query.vertical == "news" else self.options.intent

@@ -6,7 +6,7 @@ from typing import Any
 from toolkit.http import Request
 from toolkit.providers import periods
 from toolkit.providers.documents import Element, has_class
-from toolkit.providers.scraping import Scraper, found, hit_at, link_parameter, without_bangs
+from toolkit.providers.scraping import Scraper, found, hit_at, link_parameter, results, without_bangs
 from toolkit.providers.types import Hit, Query
 
 _LINK = f".//a[{has_class('result__a')}]"
@@ -33,7 +33,7 @@ class Duckduckgo(Scraper):
         return Request(f"{self.base_url}/html/", form=form, headers=self.browser_headers(query))
 
     def parse(self, data: Any, query: Query) -> Iterable[Hit]:
-        hits = [hit for hit in map(_hit, data.xpath(_RESULTS)) if "duckduckgo.com/y.js?" not in hit.url]
+        hits = [hit for hit in map(_hit, results(data, _RESULTS)) if "duckduckgo.com/y.js?" not in hit.url]
         return found(hits, data, empty=_EMPTY, blocked=_BLOCKED)
 
 
