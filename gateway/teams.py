@@ -76,10 +76,6 @@ class Teams:
         }
         self._admin_hashes = {entry_hash(key.get_secret_value()) for key in config.admin.keys}
 
-    @property
-    def has_keys(self) -> bool:
-        return bool(self._by_hash)
-
     def authenticate(self, key: str | None) -> Team | None:
         if self.open:
             return self.by_name[DEFAULT_TEAM]

@@ -18,7 +18,7 @@ VENDORS = (
     ("GEMINI_API_KEY", "gemini-*", "litellm", "gemini/*"),
     ("XAI_API_KEY", "grok-*", "base_url", "https://api.x.ai/v1"),
     ("DEEPSEEK_API_KEY", "deepseek-*", "base_url", "https://api.deepseek.com/v1"),
-    ("MISTRAL_API_KEY", "*stral-*", "base_url", "https://api.mistral.ai/v1"),
+    ("MISTRAL_API_KEY", "mistral-*", "base_url", "https://api.mistral.ai/v1"),
     ("OPENROUTER_API_KEY", "*/*", "base_url", "https://openrouter.ai/api/v1"),
 )
 """The key's variable, the names that go to the vendor, and the setting that reaches it."""

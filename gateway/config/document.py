@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import yaml
-from yaml.composer import Composer
 
 from gateway.config.problems import ConfigError, Problem
 
@@ -45,34 +44,24 @@ class Document:
     def parse(self) -> yaml.Node | None:
         """Scalars stay text: the setting that takes one decides whether it is a number."""
         try:
-            root: yaml.Node | None = yaml.compose(self.text, _Loader)
+            root: yaml.Node | None = yaml.compose(self.text, yaml.CBaseLoader)
             return root
         except yaml.MarkedYAMLError as error:
             problem = self._syntax_problem(error)
         except yaml.reader.ReaderError as error:
             line = self.text.encode().count(b"\n", 0, error.position) + 1
             problem = Problem((), "remove the control character from this line", line)
-        except RecursionError:
-            problem = Problem((), "is nested too deeply")
         raise ConfigError.listing(str(self.path), [problem])
 
     def _syntax_problem(self, error: yaml.MarkedYAMLError) -> Problem:
         """The parser's own text quotes the line, which may hold a secret."""
         line = error.problem_mark.line if error.problem_mark else 0
         text = "".join(self.text.splitlines()[line : line + 1])
-        cause = re.sub(r"(?<=alias) .*", "", error.problem or "")
+        cause = error.problem or ""
         fix = next((fix for sign, fix in _FIXES if re.search(sign, text)), _GENERAL_FIX)
         if error.context_mark and error.context_mark.line != line:
             cause += f" in what starts on line {error.context_mark.line + 1}"
         return Problem((), f"not valid YAML ({cause}): {fix}", line + 1)
-
-
-class _Loader(Composer, yaml.CBaseLoader):
-    """The fast C parser under Python's composer, where deep nesting is an error and not a crash."""
-
-    def __init__(self, stream: str) -> None:
-        yaml.CBaseLoader.__init__(self, stream)
-        Composer.__init__(self)
 
 
 _GENERAL_FIX = "check the indentation, quotes and brackets, and that a space follows each colon"

@@ -19,6 +19,10 @@ def hash_of(key: str) -> str:
     return hashlib.sha256(key.strip().encode(errors="surrogatepass")).hexdigest()
 
 
+def hashed_entry(key: str) -> str:
+    return HASH_PREFIX + hash_of(key)
+
+
 def is_hashed(entry: str) -> bool:
     return entry.lower().startswith(HASH_PREFIX)
 

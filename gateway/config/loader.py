@@ -16,9 +16,16 @@ from gateway.config.reading import Reading, public_fields
 from gateway.config.references import broken_references
 from gateway.config.schema import Config, Source
 
-__all__ = ["DEFAULT_FILE", "ConfigError", "find_config", "load_config", "load_document"]
+__all__ = ["DEFAULT_FILE", "ConfigError", "find_config", "load_config"]
 
 DEFAULT_FILE = Path("seekgate.yaml")
+
+_REWORDINGS = (
+    (r"^(Input|String|Value) should", "must"),
+    (r", unable to .*", ""),
+    # The URL parser quotes what it could not read, which may be part of a password.
+    (r"^(Port could not|netloc '|.* does not appear to be an IP).*", "has a bad host or port"),
+)
 
 
 def find_config(option: Path | None, env: Mapping[str, str]) -> Path | None:
@@ -32,16 +39,12 @@ def load_config(path: Path | None, env: Mapping[str, str]) -> Config:
     """The config in the file, or the built-in one for None. Raises ConfigError with every problem."""
     if path is None:
         return _validate(built_in_values(env), Reading(env), "built-in config")
-    return load_document(Document.read(path), env)
+    return _load_document(Document.read(path), env)
 
 
-def load_document(document: Document, env: Mapping[str, str]) -> Config:
-    reading, root = Reading(env), document.parse()
-    try:
-        values = reading.value(root, Config) if root else {}
-    except RecursionError:
-        raise ConfigError(f"{document.path}: is nested too deeply, or its aliases never end") from None
-    config = _validate(values if isinstance(values, dict) else {}, reading, str(document.path))
+def _load_document(document: Document, env: Mapping[str, str]) -> Config:
+    reading = Reading(env)
+    config = _validate(reading.file(document), reading, str(document.path))
     keyless = {at[1]: name for at, name in reading.unset.items() if at[0] == "providers"}
     for team in config.teams.values():
         keyless = {provider: name for provider, name in keyless.items() if provider not in team.provider_keys}
@@ -57,15 +60,18 @@ def _validate(values: dict[str, Any], reading: Reading, source: str) -> Config:
         for at, name in reading.unset.items()
         if not _is_provider_key(at)
     ]
+    references = broken_references(values)
     try:
         config = Config.model_validate(values)
     except ValidationError as invalid:
         # A value that was left out is already reported; that its block now lacks it is no news.
         explained = {problem.location for problem in problems}
         explained |= {at[:-1] for at in explained}
+        if references:
+            explained.add(())  # the toolkit's own check of the same names, which knows no line
         found = (_problem(error, reading) for error in invalid.errors())
         problems += [problem for problem in found if problem.location not in explained]
-    if problems := problems + broken_references(values):
+    if problems := problems + references:
         placed = (item._replace(line=item.line or reading.line_of(item.location)) for item in problems)
         raise ConfigError.listing(source, placed)
     return config
@@ -87,15 +93,17 @@ def _problem(error: ErrorDetails, reading: Reading) -> Problem:
         fix = "put a colon and a space after the key" if re.search("[:=]", key) else fix
         return Problem((*at[:-1], printable(key)), f"unknown key: {fix}", reading.line_of(at))
     message = error["msg"].removeprefix("Value error, ")
-    message = re.sub(
-        r"^(Input|String|Value) should|, unable to .*", lambda found: "must" * bool(found[1]), message
-    )
+    for pattern, replacement in _REWORDINGS:
+        message = re.sub(pattern, replacement, message)
     return Problem(tuple(step for step in at if step != "[key]"), message)
 
 
 def _warnings(config: Config, reading: Reading, env: Mapping[str, str]) -> Iterator[str]:
     if name := reading.unset.get(("qveris", "api_key")):
         yield f"qveris.api_key is empty: set {name}."
+    for name, model in config.models.items():
+        if model.api_key is not None and not model.api_key.get_secret_value():
+            yield f"Model {name} has an empty api_key: set its variable, or remove the line."
     for name, team in config.teams.items():
         if not team.keys:
             yield f"Team {name} has no keys, so nobody can use it: run `seekgate keys make --team {name}`."

@@ -10,7 +10,9 @@ from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 from yaml import MappingNode, Node, ScalarNode, SequenceNode
 
-from gateway.config.problems import Location, Problem
+from gateway.config.document import Document
+from gateway.config.problems import ConfigError, Location, Problem
+from gateway.config.schema import Config
 
 _VARIABLE = re.compile(r"\$\$\{|\$\{\s*([A-Za-z_]\w*)\s*(?::-([^{}]*))?\}|\$\{")
 _JSON_SCALAR = re.compile(r"true|false|-?(0|[1-9][0-9]{0,30})(\.[0-9]+)?([eE][-+]?[0-9]{1,2})?")
@@ -30,6 +32,14 @@ class Reading:
         self.lines: dict[Location, int] = {}
         self.sections: dict[Location, type[BaseModel]] = {}
 
+    def file(self, document: Document) -> dict[str, Any]:
+        root = document.parse()
+        try:
+            values = self.value(root, Config) if root else {}
+        except RecursionError:
+            raise ConfigError(f"{document.path}: is nested too deeply, or its aliases never end") from None
+        return values if isinstance(values, dict) else {}
+
     def value(self, node: Node, annotation: Any, at: Location = ()) -> Any:
         self.lines.setdefault(at, node.start_mark.line + 1)
         if len(self.lines) > _MAX_VALUES:
@@ -37,7 +47,7 @@ class Reading:
         kind = _kind_for(node, annotation)
         if node.tag.startswith("!"):
             return self._refuse(at, "YAML tags are not supported; write ${NAME} to read the environment")
-        if _is_null(node) and node.value and NoneType in get_args(annotation):
+        if is_null(node) and node.value and NoneType in get_args(annotation):
             return None
         if _node_class(kind) is MappingNode or (kind is Any and isinstance(node, MappingNode)):
             return self._block(node, kind, at)
@@ -56,7 +66,7 @@ class Reading:
     def _block(self, node: Node, kind: Any, at: Location) -> Any:
         if _is_section(kind):
             self.sections[at] = kind
-        if _is_null(node):
+        if is_null(node):
             return {}
         if not isinstance(node, MappingNode):
             return self._refuse(at, "must be a block of `name: value` lines, with a space after each colon")
@@ -108,7 +118,7 @@ class Reading:
         return [values[index] for index in kept]
 
     def _scalar(self, node: ScalarNode, kind: Any, at: Location) -> Any:
-        if _is_null(node):
+        if is_null(node):
             return None if kind is Any else _ABSENT
         if kind is Any and not node.style and _JSON_SCALAR.fullmatch(node.value.lower()):
             return json.loads(node.value.lower())
@@ -177,7 +187,7 @@ def _is_section(kind: Any) -> bool:
     return isinstance(kind, type) and issubclass(kind, BaseModel)
 
 
-def _is_null(node: Node) -> bool:
+def is_null(node: Node) -> bool:
     return isinstance(node, ScalarNode) and not node.style and node.value.lower() in ("", "~", "null")
 
 

@@ -6,6 +6,7 @@ from typing import Any
 from gateway.config.keys import entry_hash
 from gateway.config.problems import Location, Problem, printable, suggest
 from policies.patterns import matches, overlap
+from toolkit.extract.types import LOCAL
 from toolkit.providers import registry
 
 _ROUTING_NAMES = (
@@ -49,7 +50,7 @@ def _providers(values: dict[str, Any]) -> Iterator[Problem]:
                     yield Problem(at, f"{printable(name)} is not under providers: {suggest(name, usable)}")
     for field in _ROUTING_NAMES:
         for at, name in _names(search.get("routing", {}), ("search", "routing", field)):
-            if name.lower() not in listed and name.lower() not in (known := registry.names()):
+            if name.lower() not in (*listed, LOCAL) and name.lower() not in (known := registry.names()):
                 yield Problem(at, f"{name} is not a provider: {suggest(name, listed + known)}")
 
 

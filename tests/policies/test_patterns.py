@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from policies.patterns import matches
+from policies.patterns import matches, overlap
 
 
 @pytest.mark.parametrize(
@@ -32,3 +32,11 @@ def test_only_the_star_is_special(pattern, name, expected):
 def test_a_pattern_agrees_with_its_regular_expression(pattern, name):
     expression = ".*".join(map(re.escape, pattern.split("*")))
     assert matches(pattern, name) == bool(re.fullmatch(expression, name, re.IGNORECASE))
+
+
+@pytest.mark.parametrize(
+    ("one", "other", "expected"),
+    [("gpt-*", "*-MINI", True), ("gpt-*", "gpt-5", True), ("gpt-*", "claude-*", False), ("*a", "*b", False)],
+)
+def test_patterns_overlap_when_one_name_fits_both(one, other, expected):
+    assert overlap(one, other) is overlap(other, one) is expected

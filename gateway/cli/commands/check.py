@@ -1,0 +1,77 @@
+import os
+from contextlib import aclosing
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from gateway.cli.options import ConfigOption, JsonOption, load, team_named
+from gateway.cli.output import CommandError, say, say_json, say_table
+
+if TYPE_CHECKING:
+    from gateway.config.schema import Config
+    from gateway.teams import Team
+
+
+def command(
+    config_file: ConfigOption = None,
+    team: Annotated[str | None, typer.Option(help="Show the rule that decides each of its tools.")] = None,
+    model: Annotated[str | None, typer.Option(help="Take this model's filter into account.")] = None,
+    tool: Annotated[list[str] | None, typer.Option(help="Explain a client's own tool too.")] = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Validate the config and show what each team may do.
+
+    \b
+    Examples:
+      seekgate check --config seekgate.yaml
+      seekgate check --team support --model local --tool crm_find
+    """
+    from gateway.cli.summary import summarize
+    from gateway.teams import Teams
+
+    config, path = load(config_file)
+    if team or model or tool:
+        teams = [team_named(config, team)] if team else list(Teams(config).by_name.values())
+        _explain(config, teams, model, tool or [], as_json)
+    elif as_json:
+        say_json(asdict(summarize(config, path, os.environ)))
+    else:
+        say("\n".join(summarize(config, path, os.environ).lines(detailed=True)))
+        say("The config is valid.")
+
+
+def _explain(config: "Config", teams: list["Team"], model: str | None, own: list[str], as_json: bool) -> None:
+    import asyncio
+
+    from policies.tools import GATEWAY_TOOLS, Decision
+    from toolkit.kit import Toolkit
+
+    entry = asyncio.run(_entry(config, model)) if model else None
+    existing = Toolkit(config, os.environ).tools
+
+    def decide(team: "Team", tool: str) -> Decision:
+        if model and not team.may_use(model):
+            return Decision(False, f"team models does not list {model}")
+        decision = team.policy(entry).explain(tool)
+        if decision.allowed and tool in GATEWAY_TOOLS and tool not in existing:
+            return Decision(False, f"{decision.rule}, but QVERIS_API_KEY is not set")
+        return decision
+
+    rows = [(team.name, tool, *decide(team, tool)) for team in teams for tool in (*GATEWAY_TOOLS, *own)]
+    if as_json:
+        say_json([dict(zip(("team", "tool", "allowed", "rule"), row, strict=True)) for row in rows])
+    else:
+        cells = ((team, tool, "yes" if allowed else "no", rule) for team, tool, allowed, rule in rows)
+        say_table(["Team", "Tool", "Allowed", "Rule"], cells)
+
+
+async def _entry(config: "Config", name: str) -> str:
+    from gateway.config.problems import suggest
+    from gateway.upstream.connections import Connections
+    from gateway.upstream.models import Models
+
+    async with aclosing(Connections()) as connections:
+        if model := Models(config.models, os.environ, connections).find(name.strip()):
+            return model.entry
+    raise CommandError(f"There is no model {name}: {suggest(name, config.models)}")

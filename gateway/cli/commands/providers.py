@@ -1,0 +1,41 @@
+import os
+from dataclasses import asdict
+from typing import Any
+
+from gateway.cli.options import ConfigOption, JsonOption, load
+from gateway.cli.output import say_json, say_table
+
+
+def command(config_file: ConfigOption = None, as_json: JsonOption = False) -> None:
+    """List the search and extraction providers, and which are in use.
+
+    \b
+    Examples:
+      seekgate providers
+      seekgate providers --json
+    """
+    from toolkit.caller import Caller
+    from toolkit.kit import Toolkit
+    from toolkit.providers.registry import facts
+
+    config, _ = load(config_file)
+    ready = Toolkit(config, os.environ).accounts.for_caller(Caller())
+    status = dict.fromkeys(config.providers, "incomplete") | dict.fromkeys(ready, "ready")
+    own: list[dict[str, Any]] = [
+        {"name": name, "verticals": list(settings.endpoints), "extracts": False, "routing": "your own"}
+        for name, settings in config.providers.items()
+        if settings.endpoints
+    ]
+    found = [
+        item | {"status": status.get(item["name"], "not listed")} for item in (*own, *map(asdict, facts()))
+    ]
+    found.sort(key=lambda item: item["name"] not in status)
+    if as_json:
+        say_json(found)
+    else:
+        say_table(["Provider", "Status", "Serves", "Routing", "Variables"], map(_row, found))
+
+
+def _row(item: dict[str, Any]) -> list[str]:
+    serves = ", ".join([*item["verticals"], *["pages"] * item["extracts"]])
+    return [item["name"], item["status"], serves, item["routing"], ", ".join(item.get("variables", ()))]

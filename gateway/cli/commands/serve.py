@@ -1,0 +1,53 @@
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from gateway.cli.options import ConfigOption, load, store_of
+from gateway.cli.output import say
+
+if TYPE_CHECKING:
+    from gateway.config.schema import Config
+
+
+def command(
+    config_file: ConfigOption = None,
+    host: Annotated[
+        str, typer.Option(envvar="SEEKGATE_HOST", help="The address. Any but loopback needs team keys.")
+    ] = "127.0.0.1",
+    port: Annotated[
+        int, typer.Option(min=0, max=65535, envvar="SEEKGATE_PORT", help="The port; 0 takes a free one.")
+    ] = 8787,
+    workers: Annotated[
+        int, typer.Option(min=1, max=256, envvar="SEEKGATE_WORKERS", help="Processes that serve requests.")
+    ] = 1,
+) -> None:
+    """Run the gateway.
+
+    The config reloads when its file changes, or on SIGHUP. SIGTERM lets running streams finish.
+
+    \b
+    Examples:
+      OPENAI_BASE_URL=http://127.0.0.1:8000/v1 seekgate serve
+      seekgate serve --config seekgate.yaml --host 0.0.0.0 --workers 4
+    """
+    import asyncio
+    import os
+
+    from gateway import server
+    from gateway.cli.summary import summarize
+    from gateway.listener import listen, url_of
+
+    config, path = load(config_file)
+    asyncio.run(_try_store(config))
+    with listen(config, host, port) as listener:
+        say(f"Seekgate   {url_of(listener)}/v1")
+        if config.admin.keys:
+            say(f"Console    {url_of(listener)}/console")
+        say("\n".join(summarize(config, path, os.environ).lines(detailed=False)))
+        server.run(config, path, listener, workers)
+
+
+async def _try_store(config: "Config") -> None:
+    """A store that can never work is one message here, rather than a traceback from each worker."""
+    async with store_of(config):
+        pass

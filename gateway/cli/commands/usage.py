@@ -1,0 +1,88 @@
+import csv
+import io
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from gateway.cli.options import ConfigOption, JsonOption, load, store_of, stored_team
+from gateway.cli.output import plain, progress, say, say_json, say_table
+
+if TYPE_CHECKING:
+    from gateway.config.schema import Config
+
+
+def command(
+    by: Annotated[
+        list[str] | None,
+        typer.Option(help="Any of day, hour, team, model, tool and provider. Default: day,team."),
+    ] = None,
+    days: Annotated[int, typer.Option(min=1, max=3650, help="UTC days to cover, today included.")] = 30,
+    team: Annotated[str | None, typer.Option(help="Only this team.")] = None,
+    as_json: JsonOption = False,
+    as_csv: Annotated[bool, typer.Option("--csv", help="Print CSV.")] = False,
+    config_file: ConfigOption = None,
+) -> None:
+    """Report requests, tokens, tool calls and spend.
+
+    \b
+    Examples:
+      seekgate usage --by team,model --days 7
+      seekgate usage --by day,provider --team support --csv > usage.csv
+    """
+    import asyncio
+    from typing import get_args
+
+    from gateway.governance.reports import MEASURES, Dimension
+
+    dimensions = list(dict.fromkeys(" ".join(by or []).replace(",", " ").lower().split())) or ["day", "team"]
+    if not set(dimensions) <= set(get_args(Dimension)):
+        raise typer.BadParameter(f"choose from {', '.join(get_args(Dimension))}", param_hint="--by")
+    if as_json and as_csv:
+        raise typer.BadParameter("give either --json or --csv")
+    config, _ = load(config_file)
+    with progress("Reading usage"):
+        rows = asyncio.run(_read(config, dimensions, days, team))
+    if as_json:
+        say_json(rows)
+    elif as_csv:
+        _say_csv([*dimensions, *MEASURES], rows)
+    elif rows:
+        _say_totals(dimensions, MEASURES, rows)
+    else:
+        say(f"No use is recorded in the last {days} days.")
+
+
+async def _read(config: "Config", by: Sequence[Any], days: int, team: str | None) -> list[dict[str, Any]]:
+    from gateway.governance.reports import usage
+
+    async with store_of(config) as store:
+        return await usage(store, by, days=days, team=team and stored_team(config, team))
+
+
+def _say_totals(dimensions: Sequence[str], measures: Sequence[str], rows: list[dict[str, Any]]) -> None:
+    total = {dimensions[0]: "Total"} | {name: sum(row[name] for row in rows) for name in measures}
+    cells = [
+        [row.get(name, "") for name in dimensions]
+        + [f"${row[name]:,.4f}" if name == "spend" else f"{row[name]:,}" for name in measures]
+        for row in (*rows, total)
+    ]
+    headings = [name.replace("_", " ").capitalize() for name in (*dimensions, *measures)]
+    say_table(headings, cells, numbers=len(measures))
+
+
+def _say_csv(columns: Sequence[str], rows: list[dict[str, Any]]) -> None:
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows(
+        [columns, *([_cell(row[c]) for c in columns] for row in rows)]
+    )
+    say(text.getvalue(), end="")
+
+
+def _cell(value: object) -> object:
+    """Clients choose model names, and a spreadsheet would run one that starts like a formula."""
+    if isinstance(value, float):
+        return f"{value:.6f}"
+    if isinstance(value, str) and plain(value).lstrip().startswith(("=", "+", "-", "@")):
+        return f"'{value}"
+    return value

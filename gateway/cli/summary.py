@@ -1,0 +1,95 @@
+"""What a config amounts to, as `serve` and `check` show it."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from gateway.config.schema import Config
+from gateway.teams import Team, Teams
+from policies.tools import QVERIS_TOOLS, SEARCH
+from toolkit.kit import Toolkit
+
+_NO_MODEL = (
+    "There is no model. Set OPENAI_API_KEY, OPENAI_BASE_URL, ANTHROPIC_API_KEY or GEMINI_API_KEY, "
+    "start Ollama, or run `seekgate init`."
+)
+
+
+@dataclass(frozen=True, slots=True)
+class TeamSummary:
+    keys: int
+    tools: list[str]
+    models: list[str]
+    providers: list[str]
+    domains: list[str]
+    limits: dict[str, object]
+
+
+@dataclass(frozen=True, slots=True)
+class Summary:
+    config: str
+    models: list[str]
+    providers: list[str]
+    loopback_only: bool
+    teams: dict[str, TeamSummary]
+    warnings: list[str]
+
+    def lines(self, *, detailed: bool) -> Iterator[str]:
+        yield f"Config     {self.config}"
+        yield f"Models     {_listing(self.models)}"
+        yield f"Providers  {_listing(self.providers)}"
+        if self.loopback_only:
+            yield "Access     loopback only, with any key"
+        for name, team in self.teams.items():
+            tools = _listing(team.tools, "no tools (grant some with `tools: {profile: web}`)")
+            yield f"Team       {name}: {tools}"
+            if detailed:
+                yield f"             keys       {'any' if self.loopback_only else team.keys}"
+                yield f"             models     {_listing(team.models)}"
+                yield f"             providers  {_listing(team.providers)}"
+                yield f"             domains    {'; '.join(team.domains) or 'all'}"
+                yield f"             limits     {_listing(_flat(team.limits))}"
+        yield from (f"Warning    {warning}" for warning in self.warnings)
+
+
+def summarize(config: Config, path: Path | None, env: Mapping[str, str]) -> Summary:
+    teams, toolkit = Teams(config), Toolkit(config, env)
+    summaries = {name: _team(team, config, toolkit) for name, team in teams.by_name.items()}
+    warnings = [*config.source.warnings, *toolkit.accounts.warnings]
+    if not config.models:
+        warnings.append("There is no model: add one under `models`." if path else _NO_MODEL)
+    for name, team in teams.by_name.items():
+        granted = team.policy().granted
+        if any(tool in QVERIS_TOOLS and tool not in toolkit.tools for tool in granted):
+            warnings.append(f"Team {name} is granted QVeris tools, which need QVERIS_API_KEY.")
+        if SEARCH in granted and not summaries[name].providers:
+            warnings.append(f"Team {name} has no provider to search with: list one under `providers`.")
+    providers = dict.fromkeys(name for team in summaries.values() for name in team.providers)
+    source = str(path or "built-in (no seekgate.yaml here)")
+    return Summary(source, list(config.models), list(providers), teams.open, summaries, warnings)
+
+
+def _team(team: Team, config: Config, toolkit: Toolkit) -> TeamSummary:
+    caller, models = team.caller(), team.settings.models
+    return TeamSummary(
+        keys=len(team.settings.keys),
+        tools=[tool for tool in team.policy().granted if tool in toolkit.tools],
+        models=list(config.models if models is None else models),
+        providers=list(toolkit.accounts.for_caller(caller)),
+        domains=[
+            f"{verb} {_listing(sorted(domains))}"
+            for rules in caller.domains
+            for verb, domains in (("allow", rules.allow), ("deny", rules.deny or None))
+            if domains is not None
+        ],
+        limits=team.limits.model_dump(exclude_none=True),
+    )
+
+
+def _flat(values: Mapping[str, object], prefix: str = "") -> Iterator[str]:
+    for name, value in values.items():
+        yield from _flat(value, f"{name}.") if isinstance(value, dict) else [f"{prefix}{name} {value}"]
+
+
+def _listing(names: Iterable[str], otherwise: str = "none") -> str:
+    return ", ".join(names) or otherwise

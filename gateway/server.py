@@ -1,0 +1,120 @@
+"""Running the app under uvicorn, in one process or several."""
+
+import gc
+import multiprocessing
+import os
+import signal
+import socket
+import sys
+import threading
+from contextlib import suppress
+from functools import partial
+from multiprocessing.process import BaseProcess
+from pathlib import Path
+
+import uvicorn
+from starlette.types import ASGIApp
+from uvicorn.config import STARTUP_FAILURE
+from uvicorn.supervisors import Multiprocess
+
+from gateway.config.access import TeamSettings
+from gateway.config.loader import ConfigError, load_config
+from gateway.config.schema import Config
+from gateway.config.watch import Changes
+from gateway.governance.logs import configure_logging
+from gateway.governance.metrics import shared_metrics
+from gateway.listener import BACKLOG, allow_many_connections
+from gateway.teams import DEFAULT_TEAM
+
+
+def run(config: Config, path: Path | None, listener: socket.socket, workers: int) -> None:
+    """Serve until SIGTERM or SIGINT, then let running streams finish."""
+    allow_many_connections()
+    if workers == 1:
+        uvicorn.Server(_WorkerSetup(config, path, workers)).run([listener])
+        return
+    with shared_metrics():
+        supervisor = _Supervisor(config, path, listener, workers)
+        supervisor.run()
+    if any(process.exitcode == STARTUP_FAILURE for process in supervisor.processes):
+        sys.exit(STARTUP_FAILURE)
+
+
+class _WorkerSetup(uvicorn.Config):
+    """All that a worker starts from. The supervisor hands each one a copy."""
+
+    def __init__(self, config: Config, path: Path | None, workers: int) -> None:
+        self._logging = config.observability, config.secrets()
+        super().__init__(
+            partial(_create_app, config, path),
+            factory=True,
+            workers=workers,
+            lifespan="on",
+            http="httptools",
+            ws="none",
+            access_log=False,
+            proxy_headers=False,
+            server_header=False,
+            backlog=BACKLOG,
+            timeout_keep_alive=75,  # longer than load balancers and SDKs keep an idle connection
+            timeout_graceful_shutdown=config.server.shutdown_seconds,
+            timeout_worker_healthcheck=60,  # a busy machine must not get a starting worker killed
+        )
+
+    def configure_logging(self) -> None:
+        """Uvicorn's first call in every process, so also the place to prepare for signals."""
+        configure_logging(*self._logging)
+        # Uvicorn raises the signal again once it has shut down. Exiting, unlike dying, flushes the log.
+        for stop in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(stop, lambda *_: sys.exit(0))
+        if hasattr(signal, "SIGHUP"):
+            signal.signal(signal.SIGHUP, signal.SIG_IGN)  # until the app's watch takes it
+        if parent := multiprocessing.parent_process():
+            threading.Thread(target=_stop_with, args=[parent], daemon=True).start()
+
+
+class _Supervisor(Multiprocess):
+    """Workers reload in place. The supervisor follows the file only to start replacements from it."""
+
+    def __init__(self, config: Config, path: Path | None, listener: socket.socket, workers: int) -> None:
+        super().__init__(_WorkerSetup(config, path, workers), [listener])
+        self._path = path
+        self._changes = Changes(path, config) if path else None
+        self._may_open = not config.teams
+
+    def handle_hup(self) -> None:
+        for process in self.processes:
+            if process.pid and process.is_ready():
+                os.kill(process.pid, signal.SIGHUP)
+
+    def keep_subprocess_alive(self) -> None:
+        if self._changes and self._changes.settled():
+            with suppress(ConfigError):  # the workers report it
+                self._follow(load_config(self._path, os.environ))
+        super().keep_subprocess_alive()
+
+    def terminate_all(self) -> None:
+        for listener in self.sockets:
+            listener.close()  # or new clients would queue where nobody accepts them
+        super().terminate_all()
+
+    def _follow(self, config: Config) -> None:
+        self._may_open = self._may_open and not config.teams
+        if not self._may_open and not config.teams:
+            # A new worker knows no past, so a team without keys keeps it as shut as the others.
+            config = config.model_copy(update={"teams": {DEFAULT_TEAM: TeamSettings()}})
+        self.config.app = partial(_create_app, config, self._path)
+
+
+def _create_app(config: Config, path: Path | None) -> ASGIApp:
+    from gateway.app import create_app  # the supervisor has no use for it
+
+    app = create_app(config, os.environ, path)
+    gc.freeze()  # modules and config last for ever; full collections need not walk them
+    return app
+
+
+def _stop_with(parent: BaseProcess) -> None:
+    """A worker that outlived a killed supervisor would hold the port."""
+    parent.join()
+    os.kill(os.getpid(), signal.SIGTERM)

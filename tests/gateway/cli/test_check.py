@@ -1,0 +1,103 @@
+import subprocess
+import sys
+
+import pytest
+
+from gateway.config.loader import load_config
+from gateway.teams import Teams
+
+CONFIG = """\
+models:
+  small-*: {base_url: "http://h", tools: {deny: [web_extract_plus]}}
+  large: {base_url: "http://h", api_key: s3cr3t-upstream}
+providers:
+  brave:
+  searxng: {base_url: "http://h"}
+  intranet: {base_url: "http://h", endpoints: {web: {query: [{name: q, value: "{{query}}"}]}}}
+tools: {profile: web}
+teams:
+  support:
+    keys: s3cr3t-team
+    models: small-*
+    tools: {alsoAllow: qveris, deny: crm_*}
+    limits: {per_user: {requests_per_minute: 5}}
+  sales: {tools: {profile: none}}
+"""
+
+
+def test_check_shows_what_each_team_may_do_and_what_is_missing(seekgate, config_file):
+    config_file.write_text(CONFIG)
+    code, out, _ = seekgate("check")
+    assert code == 0
+    assert "support: web_search_plus, web_extract_plus\n" in out
+    for expected in ("sales: no tools", "per_user.requests_per_minute 5", "BRAVE_API_KEY", "QVERIS_API_KEY"):
+        assert expected in out
+    assert "Team sales has no keys" in out
+    assert "s3cr3t" not in out
+    assert seekgate("check", "--json").json["teams"]["support"]["providers"] == ["searxng", "intranet"]
+
+
+def test_check_names_the_rule_that_decided_each_tool(seekgate, config_file):
+    config_file.write_text(CONFIG)
+
+    def decisions(model):
+        rows = seekgate("check", "--team", "Support", "--model", model, "--tool", "crm_find", "--json").json
+        return {row["tool"]: (row["allowed"], row["rule"]) for row in rows}
+
+    small = decisions("small-1")
+    assert small["web_search_plus"] == (True, "top profile: web")
+    assert small["web_extract_plus"] == (False, "model deny: web_extract_plus")
+    assert small["crm_find"] == (False, "team deny: crm_*")
+    assert small["qveris_call"] == (False, "team alsoAllow: qveris, but QVERIS_API_KEY is not set")
+    assert decisions("large")["web_search_plus"] == (False, "team models does not list large")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["--team", "suport"], "did you mean support?"),
+        (["--model", "larg"], "did you mean large?"),
+        (["--config", "other.yaml"], "other.yaml: no such file"),
+    ],
+)
+def test_check_fails_with_the_fix(seekgate, config_file, arguments, message):
+    config_file.write_text(CONFIG)
+    code, out, err = seekgate("check", *arguments)
+    assert (code, out) == (1, "")
+    assert message in err
+
+
+def test_with_no_file_and_no_model_the_summary_says_what_to_set(seekgate):
+    assert "There is no model. Set OPENAI_API_KEY" in seekgate("check").out
+
+
+def test_providers_tells_those_in_use_from_the_rest(seekgate, config_file):
+    config_file.write_text(CONFIG)
+    status = {item["name"]: item["status"] for item in seekgate("providers", "--json").json}
+    expected = {"searxng": "ready", "intranet": "ready", "brave": "incomplete", "exa": "not listed"}
+    assert expected.items() <= status.items()
+    assert "BRAVE_API_KEY" in seekgate("providers").out
+
+
+@pytest.mark.parametrize("preset", ["starter", "self-hosted", "teams"])
+def test_init_writes_a_valid_config_with_only_the_hashes_of_its_keys(seekgate, config_file, preset):
+    team_key, admin_key = [word for word in seekgate("init", "--preset", preset).out.split() if "sk-" in word]
+    teams = Teams(load_config(config_file, {}))
+    assert "web_search_plus" in teams.authenticate(team_key).policy().granted
+    assert teams.is_admin(admin_key)
+    assert "sk-" not in config_file.read_text()
+
+
+def test_init_never_overwrites(seekgate, config_file):
+    config_file.write_text("# mine")
+    assert seekgate("init").code == 1
+    assert config_file.read_text() == "# mine"
+
+
+def test_help_waits_for_no_heavy_import(config_file):
+    command = [sys.executable, "-X", "importtime", "-m", "gateway.cli", "--help"]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    assert "serve" in done.stdout
+    assert "typer" in imported
+    assert not imported & {"pydantic", "httpx", "aiohttp", "uvicorn", "fastapi", "yaml"}

@@ -1,0 +1,96 @@
+from hashlib import sha256
+
+import pytest
+
+from gateway.teams import Teams
+from policies.tools import EXTRACT, SEARCH
+
+HASHED = "sha256:" + sha256(b"hashed-key").hexdigest().upper()
+CONFIG = f"""\
+models:
+  gpt-*: {{base_url: "http://h"}}
+  small: {{base_url: "http://h", tools: {{deny: {EXTRACT}}}}}
+providers: {{brave: , exa: }}
+loop: {{max_rounds: 4, max_tool_calls: 7}}
+citations: {{source_list: true}}
+tools: {{profile: web, on_denied: strip, schema: full}}
+domains: {{deny: example.net}}
+teams:
+  support:
+    keys: [plain-key, "{HASHED}"]
+    models: ["GPT-5*", small]
+    providers: Brave
+    provider_keys: {{Brave: own}}
+    domains: {{allow: [net, org]}}
+    loop: {{max_rounds: 6, schema: brief}}
+    memory: {{enabled: false}}
+  sales:
+    keys: other-key
+    tools: {{profile: search, on_denied: reject}}
+admin: {{keys: admin-key}}
+"""
+
+
+@pytest.fixture
+def teams(load):
+    return Teams(load(CONFIG))
+
+
+@pytest.mark.parametrize(
+    ("key", "team"), [("plain-key", "support"), ("hashed-key", "support"), ("other-key", "sales")]
+)
+def test_a_key_finds_its_team(teams, key, team):
+    assert teams.authenticate(key).name == team
+    assert not teams.is_admin(key)
+
+
+@pytest.mark.parametrize("key", [None, "", " ", "PLAIN-KEY", HASHED, HASHED.lower(), "admin-key", "\ud800"])
+def test_nothing_else_finds_one(teams, key):
+    assert teams.authenticate(key) is None
+
+
+def test_without_teams_any_key_is_the_default_team_but_not_the_admin(load):
+    teams = Teams(load("admin: {keys: admin-key}"))
+    assert teams.open
+    assert teams.authenticate(None) is teams.authenticate("any") is teams.by_name["default"]
+    assert [teams.is_admin(key) for key in (None, "", "any", "admin-key")] == [False, False, False, True]
+
+
+@pytest.mark.parametrize(
+    ("text", "may_open"), [("teams: {a: }", True), ("teams: {a: {keys: []}}", True), ("", False)]
+)
+def test_losing_the_last_key_shuts_everyone_out(load, text, may_open):
+    teams = Teams(load(text), may_open=may_open)
+    assert not teams.open
+    assert teams.authenticate("any") is teams.authenticate(None) is None
+
+
+def test_a_team_replaces_only_the_values_that_it_sets(teams):
+    support, sales = teams.by_name.values()
+    assert (support.loop.max_rounds, support.loop.max_tool_calls, support.loop.tool_schema) == (6, 7, "brief")
+    assert (sales.loop.max_rounds, sales.loop.tool_schema) == (4, "full")
+    assert (support.on_denied, sales.on_denied) == ("strip", "reject")
+    assert (support.memory.enabled, sales.memory.enabled, support.citations.source_list) == (
+        False,
+        True,
+        True,
+    )
+
+
+def test_a_team_has_its_models_and_each_model_its_filter(teams):
+    support = teams.by_name["support"]
+    assert [support.may_use(name) for name in ("gpt-5-mini", "small", "gpt-4o")] == [True, True, False]
+    assert support.policy("gpt-*").granted == (SEARCH, EXTRACT)
+    assert support.policy("small").granted == (SEARCH,)
+
+
+def test_a_caller_carries_the_teams_reach(teams):
+    caller = teams.by_name["support"].caller(max_chars=9)
+    assert (caller.scope, caller.providers, caller.provider_keys) == ("support", {"brave"}, {"brave": "own"})
+    assert (caller.max_chars, caller.may_read_pages) == (9, True)
+    assert [caller.may_reach(f"https://example.{end}") for end in ("org", "net", "com")] == [
+        True,
+        False,
+        False,
+    ]
+    assert not teams.by_name["sales"].caller().may_read_pages
