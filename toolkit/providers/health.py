@@ -1,5 +1,6 @@
 """How providers have been answering: latency, errors and cooldowns, in this process."""
 
+import math
 import time
 from collections import Counter, defaultdict, deque
 from collections.abc import Iterable, Sequence
@@ -16,9 +17,10 @@ Job = Literal["search", "extract"]
 
 _JOBS: tuple[Job, ...] = ("search", "extract")
 _ANSWERED = ("ok", "empty")
-_WINDOW = 100
-_ENOUGH_SAMPLES = 20
+_WINDOW = 200
+_ENOUGH_SAMPLES = 40
 _LEAST_PATIENCE = 0.3  # below this, a second paid call saves nothing that a person would notice
+_BENEFIT_OF_DOUBT = 5
 _STRIKES = 3
 _LADDER = (60, 300, 1500, 3600)
 _FORGET_SECONDS = 1800
@@ -28,7 +30,7 @@ _REST_AT_ONCE = {"auth": 300, "quota": 3600, "rate_limit": 60, "blocked": 300}
 
 def percentile(samples: Iterable[float], share: float) -> float:
     ordered = sorted(samples)
-    return ordered[int(len(ordered) * share)]
+    return ordered[math.ceil(len(ordered) * share) - 1]
 
 
 @dataclass(slots=True)
@@ -80,6 +82,8 @@ class _Track:
 
     seconds: deque[float] = field(default_factory=lambda: deque(maxlen=_WINDOW))
     overtaken: deque[float] = field(default_factory=lambda: deque(maxlen=_STRIKES))
+    newest_answered: float = -math.inf
+    """When the latest call to have been answered started."""
     strikes: int = 0
     rests: int = 0
     cooldown: Cooldown | None = None
@@ -89,11 +93,14 @@ class _Track:
         self.seconds.extend(self.overtaken)
         self.overtaken.clear()
         self.seconds.append(seconds)
+        self.newest_answered = max(self.newest_answered, time.monotonic() - seconds)
         self.strikes = self.rests = 0
         if self.cooldown and not self.cooldown.demanded:
             self.cooldown = None
 
-    def strike(self, reason: str) -> None:
+    def strike(self, reason: str, seconds: float) -> None:
+        if time.monotonic() - seconds < self.newest_answered:
+            return  # a later call was answered: these are the stragglers of a burst, which always end last
         if self.cooldown:
             idle = time.monotonic() - self.cooldown.until
             if idle < 0:
@@ -150,20 +157,24 @@ class Health:
         elif retry_after:
             track.rest(retry_after, outcome, demanded=True)
         else:
-            track.strike(outcome)
+            track.strike(outcome, attempt.seconds)
 
     def overtaken(self, account: "Account", seconds: float) -> None:
         """A search that started later answered first. Several in a row mean that the provider hangs."""
         track = self._track(account, "search")
         track.overtaken.append(seconds)
-        track.strike("slow")
+        track.strike("slow", seconds)
 
     def patience(self, account: "Account", default: float) -> float:
         """How long a search may run before it counts as slow for this account."""
         track = self._track(account, "search")
-        if len(track.seconds) < _ENOUGH_SAMPLES:
-            return max((default, *(track.seconds or track.overtaken)))
-        return max(_LEAST_PATIENCE, percentile(track.seconds, 0.95))
+        if len(track.seconds) >= _ENOUGH_SAMPLES:
+            return max(_LEAST_PATIENCE, percentile(track.seconds, 0.95))
+        if track.seconds:
+            # Too few for a percentile: the slowest so far, unless that one was a freak.
+            return max(default, min(max(track.seconds), 3 * percentile(track.seconds, 0.5)))
+        # It has never been heard out and may just be slow, so it gets longer each time.
+        return default * _BENEFIT_OF_DOUBT if track.rests else max((default, *track.overtaken))
 
     def snapshot(self, accounts: Iterable["Account"], scope: str | None = None) -> list[dict[str, Any]]:
         """A row for each account. With a scope, the figures count that scope's calls alone."""

@@ -1,9 +1,12 @@
 """Searches kept for as long as their answers stay true enough."""
 
 import time
+from dataclasses import fields
 from functools import lru_cache
 from hashlib import blake2b
+from operator import attrgetter
 from types import MappingProxyType
+from typing import Any
 
 import orjson
 
@@ -18,6 +21,7 @@ from toolkit.search.screening import Answer, Candidate
 from toolkit.search.settings import SearchSettings
 from toolkit.state import State
 
+_HIT_FIELDS = attrgetter(*(each.name for each in fields(Hit)))
 _LIFE = MappingProxyType({"live": 60, "day": 300, "week": 1800, "stable": 3600})
 _BY_FRESHNESS = MappingProxyType({"hour": "live", "day": "day", "week": "week"})
 _CUES = MappingProxyType(
@@ -68,15 +72,22 @@ class SearchCache:
         age = max(0.0, time.time() - stored_at)
         if age >= life:
             return None
-        for answer in answers:
-            answer["candidates"] = [
-                Candidate(Hit(**each["hit"]), each["domain"], each["canonical"])
-                for each in answer["candidates"]
-            ]
-        return Harvest([Answer(**answer) for answer in answers]), age
+        return Harvest([_unpacked(*answer) for answer in answers]), age
 
     async def put(self, scope: str, key: str, harvest: Harvest, life: float) -> None:
-        await self._cache.put(scope, key, orjson.dumps((time.time(), harvest.answers)), life)
+        await self._cache.put(scope, key, orjson.dumps((time.time(), [*map(_packed, harvest.answers)])), life)
+
+
+def _packed(answer: Answer) -> tuple[Any, ...]:
+    """As plain rows, which are smaller than dataclasses and quicker to write."""
+    rows = [(each.domain, each.canonical, _HIT_FIELDS(each.hit)) for each in answer.candidates]
+    return answer.provider, rows, answer.mirrors, answer.ruled_out, answer.duplicates
+
+
+def _unpacked(provider: str, rows: list[Any], *dropped: Any) -> Answer:
+    return Answer(
+        provider, [Candidate(Hit(*hit), domain, canonical) for domain, canonical, hit in rows], *dropped
+    )
 
 
 @lru_cache(maxsize=256)

@@ -60,6 +60,7 @@ _COMMON_WORDS = MappingProxyType(
         "nl": cues("het een hoe waar waarom welke voor niet zijn vandaag prijs goedkope"),
     }
 )
+_NOT_ENGLISH = frozenset().union(*_COMMON_WORDS.values()) - _COMMON_WORDS["en"]
 _KANA = re.compile("[\u3040-\u30ff]")
 _HANGUL = re.compile("[\uac00-\ud7af]")
 _HAN = re.compile("[\u3400-\u9fff]")
@@ -110,6 +111,8 @@ def infer_language(text: str, terms: frozenset[str]) -> str | None:
 
 def language_hint(text: str, terms: frozenset[str]) -> str:
     """A guess for diagnostics, where `infer_language` would rather say nothing."""
+    if text.isascii() and terms.isdisjoint(_NOT_ENGLISH):
+        return "en"
     return infer_language(text, terms) or ("de" if _GERMAN_LETTER.search(text) else "en")
 
 

@@ -123,7 +123,7 @@ def _boolean(value: Any) -> bool:
 def _array(value: Any, *, records: bool = False) -> list[Any] | None:
     if isinstance(value, str) and value.lstrip().startswith(('["', "[{", "[]", "[ ", "[\n")):
         value = orjson.loads(value)
-    items = []
+    items: list[Any] = []
     for item in value if isinstance(value, list | tuple) else [value]:
         if isinstance(item, dict) and records:
             items.append(item)

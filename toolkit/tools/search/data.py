@@ -20,7 +20,7 @@ def search_data(findings: Findings, settings: SearchSettings) -> dict[str, Any]:
     if request.merges:
         for rank, candidate in enumerate(candidates):
             results[rank] |= attribution(candidate, rank, findings.harvest.answers)
-    data = {
+    data: dict[str, Any] = {
         "status": findings.status,
         "query": request.query.text,
         "mode": request.mode,

@@ -90,7 +90,7 @@ def _entries(
 
 
 def _heading(data: Data) -> str:
-    heading = f"Untrusted, {data['provider']}"
+    heading = f"Untrusted via {data['provider']}"
     if (age := data.get("cache_age_seconds")) is None:
         return heading
     return f"{heading}, cached {age // 60}m" if age >= 60 else f"{heading}, cached"

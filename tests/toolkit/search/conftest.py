@@ -1,0 +1,25 @@
+import time
+from types import SimpleNamespace
+
+import pytest
+
+from tests.toolkit.search.engines import Engines
+
+
+@pytest.fixture
+async def engines():
+    engines = Engines()
+    yield engines
+    for kit in engines.kits:
+        await kit.aclose()
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    """Add to `clock.ahead` to age cooldowns, cached searches and remembered preferences."""
+    clock = SimpleNamespace(ahead=0)
+    clock.monotonic = lambda: time.monotonic() + clock.ahead
+    clock.time = lambda: time.time() + clock.ahead
+    for module in ("providers.health", "search.cache", "preferences"):
+        monkeypatch.setattr(f"toolkit.{module}.time", clock)
+    return clock

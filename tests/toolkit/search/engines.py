@@ -1,0 +1,105 @@
+"""Scripted search providers behind a real toolkit."""
+
+import asyncio
+from collections import defaultdict
+
+import httpx
+
+from toolkit.caller import Caller, Conversation
+from toolkit.kit import Toolkit
+from toolkit.settings import ToolkitSettings
+
+BIG_FOUR = ("brave", "serper", "exa", "tavily")
+
+
+def hit(url, title="A title", snippet=None, **more):
+    return {"url": url, "title": title, "snippet": snippet or f"Some words about the page {url[8:]}", **more}
+
+
+def hits(label, count=5):
+    return [hit(f"https://{label}{n}.example/page") for n in range(count)]
+
+
+def urls(result):
+    return [each["url"] for each in result.data["results"]]
+
+
+def outcomes(result):
+    return [(each["provider"], each["outcome"]) for each in result.data["routing"]["provider_attempts"]]
+
+
+def model(*, may_act=True, known=(), **fields):
+    return Caller(conversation=Conversation(lambda url: url in known, may_act, {}), **fields)
+
+
+async def hang(_request):
+    await asyncio.Event().wait()
+
+
+def after(seconds, reply):
+    async def delayed(_request):
+        await asyncio.sleep(seconds)
+        return reply
+
+    return delayed
+
+
+def in_turn(*replies):
+    """The last reply repeats."""
+    left = list(replies)
+
+    async def next_reply(_request):
+        return left.pop(0) if len(left) > 1 else left[0]
+
+    return next_reply
+
+
+class Engines:
+    """`replies[name]` is a list of hits, an HTTP status, a response, or an async function that gives one."""
+
+    def __init__(self):
+        self.replies = {}
+        self.asked = []
+        self.requests = defaultdict(list)
+        self.cancelled = []
+        self.kits = []
+
+    def kit(self, *names, search=None, extract=None, **shared):
+        providers = {
+            name: {"base_url": f"https://{name.replace('_', '-')}.test", "api_key": f"secret-key-of-{name}"}
+            for name in names or BIG_FOUR
+        }
+        settings = ToolkitSettings(providers=providers, search=search or {}, extract=extract or {})
+        self.kits.append(Toolkit(settings, {}, transport=httpx.MockTransport(self._answer), **shared))
+        return self.kits[-1]
+
+    async def _answer(self, request):
+        name = request.url.host.removesuffix(".test").replace("-", "_")
+        self.asked.append(name)
+        self.requests[name].append(request)
+        reply = self.replies.get(name, hits(name))
+        if callable(reply):
+            try:
+                reply = await reply(request)
+            except asyncio.CancelledError:
+                self.cancelled.append(name)
+                raise
+        if isinstance(reply, int):
+            return httpx.Response(reply, json={})
+        if isinstance(reply, httpx.Response):
+            return httpx.Response(reply.status_code, headers=reply.headers, stream=reply.stream)
+        return httpx.Response(200, json=_in_every_dialect(reply))
+
+
+def _in_every_dialect(found):
+    items = [
+        each
+        | dict.fromkeys(("description", "content", "text"), each["snippet"])
+        | {"link": each["url"], "highlights": [each["snippet"]]}
+        for each in found
+    ]
+    return {"web": {"results": items}} | dict.fromkeys(("results", "organic", "news", "images"), items)
+
+
+async def search(kit, query="plain words", caller=None, **arguments):
+    return await kit.run("web_search_plus", {"query": query, **arguments}, caller)
