@@ -58,12 +58,11 @@ def summarize(config: Config, path: Path | None, env: Mapping[str, str]) -> Summ
     warnings = [*config.source.warnings, *toolkit.accounts.warnings]
     if not config.models:
         warnings.append("There is no model: add one under `models`." if path else _NO_MODEL)
-    for name, team in teams.by_name.items():
-        granted = team.policy().granted
-        if any(tool in QVERIS_TOOLS and tool not in toolkit.tools for tool in granted):
-            warnings.append(f"Team {name} is granted QVeris tools, which need QVERIS_API_KEY.")
-        if SEARCH in granted and not summaries[name].providers:
-            warnings.append(f"Team {name} has no provider to search with: list one under `providers`.")
+    granted = {name: set(team.policy().granted) for name, team in teams.by_name.items()}
+    if any(tools.intersection(QVERIS_TOOLS).difference(toolkit.tools) for tools in granted.values()):
+        warnings.append("The QVeris tools are granted but left out: set QVERIS_API_KEY.")
+    if stranded := [name for name in granted if SEARCH in granted[name] and not summaries[name].providers]:
+        warnings.append(f"No provider can search for {_listing(stranded)}: list one, and set its key.")
     providers = dict.fromkeys(name for team in summaries.values() for name in team.providers)
     source = str(path or "built-in (no seekgate.yaml here)")
     return Summary(source, list(config.models), list(providers), teams.open, summaries, warnings)

@@ -64,7 +64,7 @@ class Reading:
         return self.lines.get(location)
 
     def _block(self, node: Node, kind: Any, at: Location) -> Any:
-        if _is_section(kind):
+        if is_section(kind):
             self.sections[at] = kind
         if is_null(node):
             return {}
@@ -164,7 +164,7 @@ def alternatives(annotation: Any) -> list[Any]:
 
 def _entry(kind: Any, key: str) -> tuple[str, Any]:
     """The name and type of a block's entry. The type is None for a key that the section lacks."""
-    if not _is_section(kind):
+    if not is_section(kind):
         return key, (Any, *get_args(kind))[-1]
     for name, field in public_fields(kind).items():
         if _fold(name) == _fold(key):
@@ -178,12 +178,12 @@ def _kind_for(node: Node, annotation: Any) -> Any:
 
 
 def _node_class(kind: Any) -> type[Node]:
-    if _is_section(kind) or get_origin(kind) in (dict, Mapping):
+    if is_section(kind) or get_origin(kind) in (dict, Mapping):
         return MappingNode
     return SequenceNode if get_origin(kind) in _LISTS else ScalarNode
 
 
-def _is_section(kind: Any) -> bool:
+def is_section(kind: Any) -> bool:
     return isinstance(kind, type) and issubclass(kind, BaseModel)
 
 

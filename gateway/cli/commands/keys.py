@@ -49,9 +49,8 @@ def make(
         say_json({"id": added.id, "team": added.team, "key": key})
     else:
         say(key)
-    note(
-        f"Made {'the first key,' if is_first else 'key'} {added.id} for {added.owner}. It is not shown again."
-    )
+    first = ", its first" if is_first else ""
+    note(f"Made key {added.id} for {added.owner}{first}. It is not shown again.")
 
 
 @command.command("list")
