@@ -1,17 +1,20 @@
 """Arguments as small models really write them, turned into the declared names and types."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence, Sized
+from typing import Any, TypeVar
 
 import orjson
 
 from toolkit.tools.base import ArgumentError, JsonType, Parameter
 
+_Items = TypeVar("_Items", bound=Sized)
+
 _WRAPPERS = ("arguments", "parameters", "args", "input", "properties")
 _NOTHING = ("", "null", "none", "undefined", "n/a")
 _TRUTH = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(("false", "no", "off", "0"), False)
 _LARGEST = 2**53
+_MOST_ITEMS = 1000
 
 
 class ArgumentReader:
@@ -38,6 +41,7 @@ class ArgumentReader:
         return values
 
     def _known(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
+        _bounded(arguments)
         values: dict[str, Any] = {}
         ranks: dict[str, int] = {}
         for key, given in arguments.items():
@@ -68,6 +72,12 @@ def quoted(value: object) -> str:
     return repr(text if len(text) <= 60 else text[:59] + "…")
 
 
+def _bounded(items: _Items) -> _Items:
+    if len(items) > _MOST_ITEMS:
+        raise ArgumentError(f"a call takes at most {_MOST_ITEMS} arguments, and a list as many items")
+    return items
+
+
 def _spelling(name: str) -> str:
     return name.strip().lower().replace("_", "").replace("-", "")
 
@@ -89,6 +99,8 @@ def _convert(parameter: Parameter, value: Any) -> Any:
     convert, expected = _CONVERTERS[parameter.type]
     try:
         return _array(value, records=True) if parameter.records else convert(value)
+    except ArgumentError:
+        raise
     except (TypeError, ValueError, KeyError, OverflowError):
         raise ArgumentError(f"`{parameter.name}` must be {expected}") from None
 
@@ -102,7 +114,7 @@ def _text(value: Any) -> str:
 
 
 def _string(value: Any) -> str | None:
-    return (" ".join(map(_text, value)) if isinstance(value, list) else _text(value)) or None
+    return (" ".join(map(_text, _bounded(value))) if isinstance(value, list) else _text(value)) or None
 
 
 def _number(value: Any) -> float:
@@ -124,7 +136,7 @@ def _array(value: Any, *, records: bool = False) -> list[Any] | None:
     if isinstance(value, str) and value.lstrip().startswith(('["', "[{", "[]", "[ ", "[\n")):
         value = orjson.loads(value)
     items: list[Any] = []
-    for item in value if isinstance(value, list | tuple) else [value]:
+    for item in _bounded(value) if isinstance(value, list | tuple) else [value]:
         if isinstance(item, dict) and records:
             items.append(item)
         elif isinstance(item, dict) and len(item) == 1:

@@ -45,6 +45,7 @@ async def test_sloppy_arguments_mean_what_they_obviously_mean(engines, arguments
         ({"query": "x", "freshness": "2026-02-30to2026-03-01"}, "does not exist"),
         ({"query": "x", "extra": "[1]"}, "`extra` must be a JSON object"),
         ({"similar_to": "file:///etc/passwd"}, "URL of a web page"),
+        ({"queries": ["x"] * 100_000}, "at most 1000"),
         (["x"], "JSON object"),
     ],
 )
