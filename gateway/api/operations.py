@@ -1,0 +1,34 @@
+"""`/healthz`, `/readyz` and `/metrics`."""
+
+from starlette.routing import Route
+
+from gateway.api.access import require_admin
+from gateway.api.endpoint import route
+from gateway.api.request import Request
+from gateway.service import Service
+
+_PROMETHEUS_TEXT = "text/plain; version=0.0.4; charset=utf-8"
+
+
+def routes(service: Service) -> list[Route]:
+    handlers = {"/healthz": health, "/readyz": readiness, "/metrics": metrics}
+    return [route(service, "GET", path, handler, access="anyone") for path, handler in handlers.items()]
+
+
+async def health(request: Request) -> None:
+    await request.response.json({"status": "ok"})
+
+
+async def readiness(request: Request) -> None:
+    """Replicas lose their store together and can still chat, so a 503 would take them all out for nothing."""
+    if request.service.store.ready():
+        await request.response.json({"status": "ready", "store": "up"})
+    else:
+        status = 503 if "strict" in request.query else 200
+        await request.response.json({"status": "degraded", "store": "down"}, status)
+
+
+async def metrics(request: Request) -> None:
+    if request.setup.config.observability.metrics != "public":
+        require_admin(request.setup, request.headers, request.peer)
+    await request.response.whole(await request.service.governor.metrics(), _PROMETHEUS_TEXT)
