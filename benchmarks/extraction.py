@@ -68,13 +68,14 @@ def compare(corpus: Path) -> None:
     print(f"{'CPU seconds':28}{ours:13.2f}{theirs:13.2f}   ratio {ours / theirs:.2f}")
 
 
-def cost(html: str) -> tuple[float, int]:
-    """The least CPU time of five reads, and the peak of Python's memory."""
+def cost(html: str, reads: int) -> tuple[float, int]:
+    """CPU time a read, in the best of five rounds, and the peak of Python's memory."""
     times = []
     for _ in range(5):
         started = time.process_time()
-        read_html(html, URL)
-        times.append(time.process_time() - started)
+        for _ in range(reads):
+            read_html(html, URL)
+        times.append((time.process_time() - started) / reads)
     tracemalloc.start()
     read_html(html, URL)
     peak = tracemalloc.get_traced_memory()[1]
@@ -85,7 +86,8 @@ def cost(html: str) -> tuple[float, int]:
 def show_growth() -> None:
     print(f"\n{'Ten times the page':22}{'time':>8}{'memory':>8}")
     for name, build in SHAPES.items():
-        small, large = cost(build(3_000)), cost(build(30_000))
+        # Equal work a round, or the small page would often escape the garbage collector.
+        small, large = cost(build(3_000), reads=10), cost(build(30_000), reads=1)
         print(f"{name:22}{large[0] / small[0]:7.1f}x{large[1] / small[1]:7.1f}x")
 
 

@@ -46,7 +46,7 @@ def _verbatim(node: Node) -> str:
     ]
     for index, child in enumerate(node.children[:-1]):
         is_line = isinstance(child, Node) and (
-            child.tag in ("div", "p", "li", "tr") or "line" in child.classes
+            bool(language_of(child)) or child.tag in ("div", "p", "li", "tr") or "line" in child.classes
         )
         if is_line and not parts[index].endswith("\n") and not parts[index + 1].startswith("\n"):
             parts[index] += "\n"

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import groupby
 from urllib.parse import urldefrag, urljoin
 
@@ -26,6 +26,8 @@ class Writer:
     language: str = ""
     """Of code, as named by an enclosing element."""
     indents: int = 0
+    written: set[tuple[str, str]] = field(default_factory=set)
+    """The text and target of each link so far. Giving the same again would only cost tokens."""
 
     def write(self, node: Node) -> str:
         return "\n\n".join(self._block(node))
@@ -98,7 +100,11 @@ class Writer:
         if href.startswith("#") and text.strip() in ("#", "¶", "§", "🔗"):
             return ""
         target = self._target(href) if self.links else ""
-        return wrap("[", text, f"]({target})") if target and text.strip() != target else text
+        link = (text.strip(), target)
+        if not target or link[0] == target or link in self.written:
+            return text
+        self.written.add(link)
+        return wrap("[", text, f"]({target})")
 
     def _card(self, node: Node) -> list[str]:
         """A link around whole blocks goes on its first line of plain text or heading."""

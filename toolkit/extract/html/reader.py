@@ -10,6 +10,9 @@ from toolkit.extract.html.tree import parse
 from toolkit.extract.html.visible import drop_hidden
 from toolkit.providers.types import Page
 
+_LONGEST_BASE = 2048
+"""It is repeated in every relative link."""
+
 
 def read_html(html: str, url: str, *, links: bool = True, images: bool = False) -> Page:
     """The page's main content, which is empty when it has none."""
@@ -23,6 +26,6 @@ def read_html(html: str, url: str, *, links: bool = True, images: bool = False) 
 
 def _base(url: str, declared: str) -> str:
     try:
-        return urljoin(url, declared.strip())
+        return urljoin(url, declared.strip()) if len(declared) <= _LONGEST_BASE else url
     except ValueError:
         return url

@@ -15,7 +15,7 @@ def data_rows(table: Node) -> Rows:
     """The cells of each row, or nothing for a table that is layout or that pipes cannot express."""
     if table.role in ("presentation", "none"):
         return []
-    if any(node.tag in ("table", "pre", "h1") for child in table.elements() for node in child.walk()):
+    if any(node.tag in ("table", "pre", "h1") for node in table.walk()[1:]):
         return []
     rows = [
         [cell for cell in row.elements() if cell.tag in ("td", "th")]

@@ -1,7 +1,7 @@
 """Parses HTML into a light tree of what a reader could see."""
 
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 from lxml import etree
@@ -44,6 +44,7 @@ class Node:
     tag: str
     attrs: Mapping[str, str]
     children: list["Node | str"] = field(default_factory=list)
+    in_link: bool = False
     block: bool = False
     """Whether it is a block or holds one."""
     size: int = 0
@@ -69,13 +70,17 @@ class Node:
     def elements(self) -> list["Node"]:
         return [child for child in self.children if isinstance(child, Node)]
 
-    def walk(self) -> Iterator["Node"]:
+    def walk(self) -> list["Node"]:
         """This element and all below it, in page order."""
-        stack = [self]
-        while stack:
-            node = stack.pop()
-            yield node
-            stack += node.elements()[::-1]
+        found: list[Node] = []
+        self._collect(found)
+        return found
+
+    def _collect(self, found: list["Node"]) -> None:
+        found.append(self)
+        for child in self.children:
+            if isinstance(child, Node):
+                child._collect(found)
 
     def text(self) -> str:
         return "".join(child if isinstance(child, str) else child.text() for child in self.children)
@@ -83,35 +88,36 @@ class Node:
     def holders(self, test: Callable[["Node"], bool]) -> set["Node"]:
         """The elements that pass the test or hold one that does."""
         found: set[Node] = set()
-        for node in reversed(list(self.walk())):
-            if test(node) or not found.isdisjoint(node.children):
+        for node in reversed(self.walk()):
+            if test(node) or (found and not found.isdisjoint(node.children)):
                 found.add(node)
         return found
 
-    def prune(self, unwanted: Callable[["Node"], bool], sparing: frozenset[str] = frozenset()) -> None:
-        """Removes elements, except below the `sparing` tags, and measures what is left."""
-        stack = [self]
-        while stack:
-            node = stack.pop()
-            if node.tag not in sparing:
-                node.children = [
-                    child for child in node.children if isinstance(child, str) or not unwanted(child)
-                ]
-                stack += node.elements()
-        self.measure()
+    def prune(self, unwanted: Callable[["Node"], bool], sparing: frozenset[str] = frozenset()) -> bool:
+        """Removes elements, except below the `sparing` tags, and tells whether there were any."""
+        if self.tag in sparing:
+            return False
+        changed = False
+        for index, child in enumerate(self.children):
+            if isinstance(child, Node):
+                if unwanted(child):
+                    # A block that is gone still parts the words on either side.
+                    self.children[index] = " " if child.block else ""
+                    changed = True
+                elif child.prune(unwanted, sparing):
+                    changed = True
+        if changed:
+            self.measure()
+        return changed
 
-    def measure(self, in_link: bool = False) -> None:
-        in_link = in_link or (self.tag == "a" and "href" in self.attrs)
+    def measure(self) -> None:
+        """Adds up the children, which are already measured."""
         self.size = self.linked = self.prose = own = own_linked = 0
         self.block = self.tag in BLOCKS
         for child in self.children:
             if isinstance(child, str):
-                size = len(child.strip().encode())
-                own += size
-                own_linked += size * in_link
-                continue
-            child.measure(in_link)
-            if child.block:
+                own += len(child.strip().encode())
+            elif child.block:
                 self.block = True
                 self.size += child.size
                 self.linked += child.linked
@@ -119,11 +125,13 @@ class Node:
             else:
                 own += child.size
                 own_linked += child.linked
-        self.size += own
-        self.linked += own_linked
-        weight = own - (1 - _LINK_WEIGHT) * own_linked
-        is_terse = self.tag in ("td", "pre") or (self.tag == "li" and not own_linked)
-        self.prose += weight if is_terse else weight * min(1, weight / _SENTENCE)
+        if own:
+            own_linked = own if self.in_link else own_linked
+            self.size += own
+            self.linked += own_linked
+            weight = own - (1 - _LINK_WEIGHT) * own_linked
+            is_terse = self.tag in ("td", "pre") or (self.tag == "li" and not own_linked)
+            self.prose += weight if is_terse or weight > _SENTENCE else weight * weight / _SENTENCE
 
 
 @dataclass(slots=True)
@@ -151,7 +159,6 @@ def parse(html: str) -> Document:
             parser.close()
         parser.feed(chunk)
     parser.close()
-    builder.document.root.measure()
     return builder.document
 
 
@@ -183,7 +190,7 @@ class _Builder:
             if tag in _NOT_TEXT or (depth >= _MAX_DEPTH and is_hidden(attrs)):
                 node = self._unread = Node(tag, attrs)
             elif depth < _MAX_DEPTH:
-                node = Node(tag, attrs)
+                node = Node(tag, attrs, [], parent.in_link or (tag == "a" and "href" in attrs))
                 parent.children.append(node)
                 depth += 1
             elif tag in BLOCKS or tag == "br":
@@ -196,7 +203,11 @@ class _Builder:
             return
         node = self.open.pop()
         self._depth.pop()
-        if node is self._unread and node is not self.open[-1]:
+        if node is self.open[-1]:
+            return
+        if node is not self._unread:
+            node.measure()
+        else:
             self._unread = None
             if node.tag == "title":
                 self.document.title = self.document.title or node.text()
@@ -208,8 +219,9 @@ class _Builder:
         self.open[-1].children.append(data if data.isascii() else _INVISIBLE.sub("", data))
 
     def close(self) -> None:
-        del self.open[1:], self._depth[1:]
-        self._unread = None
+        while len(self.open) > 1:
+            self.end("")
+        self.document.root.measure()
 
     def _note(self, tag: str, attrs: Mapping[str, str]) -> None:
         if tag == "base":

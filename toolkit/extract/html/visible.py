@@ -32,7 +32,7 @@ def _starts_hidden(node: Node) -> bool:
         return not _SHOWN_WHEN_WIDE.search(node.attrs["class"])
     # On a container or with a transform, these styles set up an animation or close gaps in the layout.
     style = node.attrs.get("style", "")
-    return bool(_FAINT.search(style)) and "transform" not in style and not node.elements()
+    return bool(style and _FAINT.search(style)) and "transform" not in style and not node.elements()
 
 
 def _is_revealed(node: Node, controlled: set[str]) -> bool:

@@ -49,6 +49,7 @@ def test_markup_becomes_markdown(html, markdown):
     [
         '<pre><code class="language-python">if a:\n    b()  <span class="comment"># c</span>\n</code></pre>',
         '<div class="highlight-python"><div><pre>\r\nif a:\r\n    b()  # c</pre></div></div>',
+        '<pre><code class="lang-python">if a:</code><code class="lang-python">    b()  # c</code></pre>',
         '<pre data-lang="Python"><div>if a:</div><div>&nbsp;   b()  # c</div></pre>',
         '<pre class="lang-python"><span class="line">if a:</span><span class="line">    b()  # c</span>',
         '<table><tr><td class="linenos"><pre>1\n2</pre><td><pre class="lang-python">if a:<br>    b()  # c',
@@ -85,6 +86,7 @@ def test_a_layout_table_is_not_a_table():
         ('<a href="../a (b)">go </a>on', "[go](https://harbour.example/a%20%28b%29) on"),
         ('<base href="//cdn.example/x/"><a href="y">go</a>', "[go](https://cdn.example/x/y)"),
         ('<a href="/b"><h3>Boat</h3><p>Red</p></a>', "### [Boat](https://harbour.example/b)\n\nRed"),
+        ('<a href="/b">go</a>, <a href="/b">go</a>', "[go](https://harbour.example/b), go"),
         ('<h2>Ebb<a href="#ebb">¶</a></h2>', "## Ebb"),
         ('<a href="https://a.example/">https://a.example/</a>', "https://a.example/"),
         ('go<a href="/b"><img src="c.png"></a>', "go"),
@@ -96,6 +98,10 @@ def test_a_layout_table_is_not_a_table():
 )
 def test_links_are_absolute_and_lead_somewhere(html, markdown):
     assert read(html) == markdown
+
+
+def test_a_huge_base_address_is_not_copied_into_links():
+    assert read(f'<base href="/{"a" * 5000}/"><a href="b">go</a>') == "[go](https://harbour.example/guide/b)"
 
 
 def test_images_come_only_when_asked_for_and_never_inline():
