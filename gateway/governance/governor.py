@@ -94,7 +94,9 @@ class Governor:
         return visit
 
     def rejected(self, endpoint: str, status: int, request_id: str) -> None:
-        """A request was refused before its team was known."""
+        """A request ended without a visit. One that `admit` turned away is counted already."""
+        if status == 429:
+            return
         self._books.metrics.requests["", endpoint, str(status)] += 1
         if self._books.settings.request_log:
             self._books.log_request({"request_id": request_id, "endpoint": endpoint, "status": status})

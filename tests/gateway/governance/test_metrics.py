@@ -1,8 +1,10 @@
 import os
 from pathlib import Path
 
+import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
+from gateway.errors import ApiError
 from gateway.governance.metrics import shared_metrics
 from gateway.governance.settings import LimitSettings
 
@@ -40,6 +42,15 @@ async def test_any_worker_reports_all_and_a_dead_one_keeps_only_its_counts(sqlit
 def age(folder):
     for file in folder.iterdir():
         os.utime(file, (0, 0))
+
+
+async def test_a_request_over_a_limit_counts_once_under_its_team(sqlite_url, govern):
+    governor = await govern(sqlite_url)
+    with pytest.raises(ApiError) as raised:
+        await governor.admit("support", LimitSettings(requests_per_minute=0), None, "chat", "req_1")
+    governor.rejected("chat", raised.value.status, "req_1")
+    assert await scrape(governor, "requests_total") == {("chat", "429", "support"): 1}
+    assert await scrape(governor, "running_requests") == {("support",): 0}
 
 
 async def test_histograms_are_cumulative(sqlite_url, govern):
