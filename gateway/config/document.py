@@ -12,6 +12,9 @@ from gateway.config.problems import ConfigError, Problem
 
 MAX_BYTES = 8_000_000
 
+# It looks like indentation but is not, so it could move a team's setting to the top level unnoticed.
+_NO_BREAK_SPACE = re.compile(r"^ *+(?:-|[\w*.-]++:)?\xa0++ *+[^\s#]", re.MULTILINE)
+
 
 @dataclass(frozen=True, slots=True)
 class Document:
@@ -43,6 +46,11 @@ class Document:
 
     def parse(self) -> yaml.Node | None:
         """Scalars stay text: the setting that takes one decides whether it is a number."""
+        if found := _NO_BREAK_SPACE.search(self.text):
+            line = self.text.count("\n", 0, found.start()) + 1
+            raise ConfigError(
+                f"{self.path}:{line}: has a no-break space, as pasted text does: type a plain one"
+            )
         try:
             root: yaml.Node | None = yaml.compose(self.text, yaml.CBaseLoader)
             return root
@@ -66,7 +74,8 @@ class Document:
 
 _GENERAL_FIX = "check the indentation, quotes and brackets, and that a space follows each colon"
 _FIXES = (
-    (r"^ *[\t\xa0]", "indent with plain spaces, not tabs"),
+    (r"^ *\t", "indent with spaces, not tabs"),
+    (r"^```", "remove the Markdown fence"),
     (r"^---", "keep one document in the file"),
     (r"""[\[{,:]\s*\$\{.*\}.*[\]}]""", 'inside brackets, put a variable in quotes: ["${NAME}"]'),
     (r"(^|[\[,:-])\s*\*", 'put a pattern that starts with * in quotes: "*_plus"'),

@@ -11,15 +11,9 @@ if TYPE_CHECKING:
 
 def command(
     config_file: ConfigOption = None,
-    host: Annotated[
-        str, typer.Option(envvar="SEEKGATE_HOST", help="The address. Any but loopback needs team keys.")
-    ] = "127.0.0.1",
-    port: Annotated[
-        int, typer.Option(min=0, max=65535, envvar="SEEKGATE_PORT", help="The port; 0 takes a free one.")
-    ] = 8787,
-    workers: Annotated[
-        int, typer.Option(min=1, max=256, envvar="SEEKGATE_WORKERS", help="Processes that serve requests.")
-    ] = 1,
+    host: Annotated[str, typer.Option(help="The address. Any but loopback needs team keys.")] = "127.0.0.1",
+    port: Annotated[int, typer.Option(min=0, max=65535, help="The port; 0 takes a free one.")] = 8787,
+    workers: Annotated[int, typer.Option(min=1, max=256, help="Processes that serve requests.")] = 1,
 ) -> None:
     """Run the gateway.
 

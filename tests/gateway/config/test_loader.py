@@ -60,6 +60,9 @@ def test_every_problem_is_reported_at_once_with_its_line(problems):
     ("text", "line", "fix"),
     [
         ("loop:\n\tmax_rounds: 3\n", 2, "not tabs"),
+        ("teams:\n  a:\n\xa0\xa0\xa0\xa0tools: {profile: full}\n", 3, "no-break space"),
+        ("loop:\n  max_rounds:\xa03\n", 2, "no-break space"),
+        ("```yaml\nloop: {}\n```\n", 1, "Markdown fence"),
         ("admin:\n  keys: [${KEY}]\n", 2, "put a variable in quotes"),
         ("tools:\n  deny: [*_plus]\n", 2, "starts with * in quotes"),
         ("loop: {}\n---\nloop: {}\n", 2, "one document"),
