@@ -23,6 +23,13 @@ VENDORS = (
 )
 """The key's variable, the names that go to the vendor, and the setting that reaches it."""
 
+VARIABLES = (
+    ("models.*.base_url", "OPENAI_BASE_URL"),
+    ("teams.default.keys[0]", "SEEKGATE_API_KEY"),
+    ("admin.keys[0]", "SEEKGATE_ADMIN_KEY"),
+)
+"""Where the settings that can be wrong come from, so that an error names what the operator set."""
+
 
 def built_in_values(env: Mapping[str, str]) -> dict[str, Any]:
     values: dict[str, Any] = {

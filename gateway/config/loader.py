@@ -9,7 +9,7 @@ from pydantic import ValidationError
 from pydantic.alias_generators import to_snake
 from pydantic_core import ErrorDetails
 
-from gateway.config.builtin import built_in_values
+from gateway.config.builtin import VARIABLES, built_in_values
 from gateway.config.document import Document
 from gateway.config.problems import ConfigError, Location, Problem, printable, suggest
 from gateway.config.reading import Reading, public_fields
@@ -38,8 +38,18 @@ def find_config(option: Path | None, env: Mapping[str, str]) -> Path | None:
 def load_config(path: Path | None, env: Mapping[str, str]) -> Config:
     """The config in the file, or the built-in one for None. Raises ConfigError with every problem."""
     if path is None:
-        return _validate(built_in_values(env), Reading(env), "built-in config")
+        return _load_built_in(env)
     return _load_document(Document.read(path), env)
+
+
+def _load_built_in(env: Mapping[str, str]) -> Config:
+    try:
+        return _validate(built_in_values(env), Reading(env), "built-in config")
+    except ConfigError as error:
+        message = str(error)
+        for setting, variable in VARIABLES:
+            message = message.replace(setting, variable)
+        raise ConfigError(message) from None
 
 
 def _load_document(document: Document, env: Mapping[str, str]) -> Config:

@@ -71,3 +71,9 @@ def test_key_variables_make_a_team_and_an_admin(built_in):
 def test_an_empty_key_variable_is_an_error_and_not_open_access(built_in):
     with pytest.raises(ConfigError, match="SEEKGATE_API_KEY is empty"):
         built_in(SEEKGATE_API_KEY="")
+
+
+@pytest.mark.parametrize("variable", ["OPENAI_BASE_URL", "SEEKGATE_API_KEY", "SEEKGATE_ADMIN_KEY"])
+def test_a_bad_value_is_reported_under_its_variable(built_in, variable):
+    with pytest.raises(ConfigError, match=f"{variable}: "):
+        built_in(**{variable: "not usable"})
