@@ -16,13 +16,15 @@ class UpstreamSettings(Section):
     """The upstream's name for the model. Default: as the client sent it."""
     api_key: SecretStr | None = None
     """The upstream's key. A client's key never goes upstream."""
-    headers: dict[str, SecretStr] = {}
+    headers: dict[str, SecretStr] = Field(default_factory=dict)
     """More headers for the upstream."""
-    litellm_params: dict[str, Any] = Field({}, repr=False)
+    litellm_params: dict[str, Any] = Field(default_factory=dict, repr=False)
     """More arguments for litellm, such as `aws_region_name` or `api_version`."""
     context_window: int | None = Field(None, ge=512)
     """Tokens that the model can hold. Tool results are fitted into the room left."""
-    fallbacks: list[str] = []
+    max_result_bytes: int = Field(150_000, ge=1000)
+    """Size of all tool results in one request, whatever the context window."""
+    fallbacks: list[str] = Field(default_factory=list)
     """Models to try in order when this one fails before any of the answer has been sent."""
     timeout: float = Field(600, gt=0)
     """Seconds that the upstream may stay silent."""
@@ -30,7 +32,7 @@ class UpstreamSettings(Section):
     """`prompt` gives search to a model that cannot call functions."""
     stream_usage: bool = True
     """Ask for token counts in streams. An upstream that refuses is not asked again."""
-    strip_fields: list[str] = []
+    strip_fields: list[str] = Field(default_factory=list)
     """Fields to take out of assistant messages, for an upstream that refuses them."""
 
     @model_validator(mode="after")

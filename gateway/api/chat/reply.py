@@ -1,0 +1,130 @@
+"""The loop's events and answer as a chat completion, whole or in chunks."""
+
+from gateway.api.response import sse
+from gateway.errors import ApiError
+from gateway.loop.events import Answer, CallPiece, Event, Piece, Started, Verbatim
+from gateway.messages import Json
+
+DONE = b"data: [DONE]\n\n"
+
+
+def completion(answer: Answer) -> Json:
+    message: Json = {"role": "assistant", "content": answer.text, **answer.fields, **_closing_fields(answer)}
+    if answer.calls:
+        message["tool_calls"] = [call.as_json() for call in answer.calls]
+    if not answer.text and (answer.calls or answer.fields.keys() & {"refusal", "function_call", "audio"}):
+        message["content"] = None
+    choice = {**answer.choice, "index": 0, "message": message, "finish_reason": answer.finish_reason}
+    choice.pop("delta", None)
+    body = {**answer.envelope, **_head(answer.started, "chat.completion"), "choices": [choice]}
+    if answer.usage:
+        body["usage"] = _usage(answer)
+    body["seekgate"] = answer.summary
+    return body
+
+
+def several_choices(answer: Answer) -> Json:
+    return {**answer.envelope, "seekgate": answer.summary}
+
+
+def error_event(error: ApiError) -> bytes:
+    return sse(error.openai_body())
+
+
+class Chunks:
+    def __init__(self, *, include_usage: bool) -> None:
+        self._include_usage = include_usage
+        self._head: Json = {}
+        self._role: Json = {"role": "assistant"}
+        """Rides on the first delta."""
+        self._is_verbatim = False
+
+    def encode(self, event: Event) -> bytes:
+        match event:
+            case Piece(delta, chunk):
+                return self._chunk(delta, chunk)
+            case CallPiece():
+                return self._chunk({"tool_calls": [_call_delta(event)]})
+            case Started():
+                self._head = _head(event, "chat.completion.chunk")
+            case Verbatim(chunk):
+                self._is_verbatim = True
+                return sse({**chunk, **self._head, "usage": None}) if chunk.get("choices") else b""
+        return b""
+
+    def closing(self, answer: Answer) -> bytes:
+        events = b""
+        last: Json = {**answer.envelope, **self._head, "choices": []}
+        last.pop("usage", None)
+        if not self._is_verbatim:
+            if (delta := _closing_fields(answer)) or self._role:
+                events = self._chunk(delta or {"content": ""})
+            choice = {
+                **answer.choice,
+                "index": 0,
+                "delta": {},
+                "logprobs": None,
+                "finish_reason": answer.finish_reason,
+            }
+            choice.pop("message", None)
+            last["choices"] = [choice]
+        elif not self._include_usage:  # a client that did not ask for usage may not expect empty choices
+            last["choices"] = [{"index": 0, "delta": {}, "finish_reason": None}]
+        if self._include_usage and answer.usage:
+            events += sse(last) if last["choices"] else b""
+            last |= {"choices": [], "usage": _usage(answer)}
+        last["seekgate"] = answer.summary
+        return events + sse(last) + DONE
+
+    def _chunk(self, delta: Json, original: Json | None = None) -> bytes:
+        """The upstream's own chunk is reused, so that what we do not know of it passes through."""
+        if self._role:
+            delta, self._role = self._role | delta, {}
+        if original is None:
+            return sse({**self._head, "choices": [{"index": 0, "delta": delta, "finish_reason": None}]})
+        choice = {**original["choices"][0], "index": 0, "delta": delta, "finish_reason": None}
+        chunk = {**original, **self._head, "choices": [choice]}
+        choice.pop("message", None)
+        chunk.pop("usage", None)
+        return sse(chunk)
+
+
+def _head(started: Started, kind: str) -> Json:
+    return {"id": started.id, "object": kind, "created": started.created, "model": started.model}
+
+
+def _call_delta(piece: CallPiece) -> Json:
+    kind, text_field = piece.call.shape
+    delta: Json = {"index": piece.index, kind: {text_field: piece.text}}
+    if piece.first:
+        delta |= {"id": piece.call.id, "type": kind, kind: {"name": piece.call.name, text_field: piece.text}}
+    return delta | piece.call.extra if piece.last else delta
+
+
+def _closing_fields(answer: Answer) -> Json:
+    """All annotations go in one chunk: the OpenAI SDK's accumulator fails on a second."""
+    annotations = [
+        {
+            "type": "url_citation",
+            "url_citation": {
+                "url": citation.source.url,
+                "title": citation.source.title or citation.source.url,
+                "start_index": citation.start,
+                "end_index": citation.end,
+            },
+        }
+        for citation in answer.citations
+    ]
+    if not annotations:
+        return answer.whole_fields
+    return answer.whole_fields | {"annotations": [*answer.whole_fields.get("annotations", ()), *annotations]}
+
+
+def _usage(answer: Answer) -> Json | None:
+    if not (answer.usage and answer.tool_calls):
+        return answer.usage
+    counts = {
+        "web_search_requests": answer.summary["searches"],
+        "tool_calls_executed": len(answer.tool_calls),
+    }
+    return {**answer.usage, "server_tool_use_details": counts}

@@ -1,0 +1,111 @@
+"""What every endpoint does around its handler: check the caller, report errors, close the books.
+
+These are plain ASGI routes. FastAPI's own would cost more than the rest of a short request.
+"""
+
+import logging
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Literal
+
+import orjson
+from starlette.exceptions import HTTPException
+from starlette.requests import Request as StarletteRequest
+from starlette.responses import JSONResponse
+from starlette.routing import Route
+from starlette.types import Receive, Scope, Send
+
+from gateway.api.access import require_admin
+from gateway.api.request import Request
+from gateway.api.response import ClientGone
+from gateway.errors import ApiError, BadRequest
+from gateway.messages import Json
+from gateway.service import Service
+
+logger = logging.getLogger(__name__)
+
+Handler = Callable[[Request], Awaitable[None]]
+Access = Literal["team", "admin", "anyone"]
+ErrorBody = Callable[[ApiError], Json]
+
+_CLIENT_GONE = 499
+
+
+def route(
+    service: Service,
+    method: str | Sequence[str],
+    path: str,
+    handler: Handler,
+    *,
+    access: Access = "team",
+    error_body: ErrorBody = lambda error: error.openai_body(),
+) -> Route:
+    methods = [method] if isinstance(method, str) else list(method)
+    return Route(path, _Endpoint(service, path, handler, access, error_body), methods=methods, name=path)
+
+
+class _Endpoint:
+    def __init__(
+        self, service: Service, path: str, handler: Handler, access: Access, error_body: ErrorBody
+    ) -> None:
+        self._service = service
+        self._path = path
+        self._handler = handler
+        self._access = access
+        self._error_body = error_body
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        request = Request(self._service, self._path, scope, receive, send)
+        request.setup.requests += 1
+        status = _CLIENT_GONE
+        try:
+            status = await self._serve(request)
+        finally:
+            request.setup.requests -= 1
+            if request.visit:
+                request.visit.close(status)
+            elif status >= 400 and self._access != "anyone":
+                self._service.governor.rejected(self._path, status, request.id)
+
+    async def _serve(self, request: Request) -> int:
+        try:
+            if self._access == "team":
+                _ = request.team
+            elif self._access == "admin":
+                require_admin(request.setup, request.headers, request.peer)
+            await self._handler(request)
+        except ClientGone:
+            return _CLIENT_GONE
+        except ApiError as error:
+            return await self._fail(request, error)
+        except (orjson.JSONEncodeError, RecursionError):
+            return await self._fail(
+                request, BadRequest("The request is nested over 250 levels deep. Flatten it.")
+            )
+        except Exception:
+            logger.exception("A request failed inside the gateway")
+            message = f"The gateway failed. Its log has the cause under {request.id}."
+            return await self._fail(request, ApiError(500, "internal_error", message))
+        return request.response.status or 200
+
+    async def _fail(self, request: Request, error: ApiError) -> int:
+        response = request.response
+        if response.status is None:
+            await response.json(self._error_body(error), error.status, error.headers)
+        elif request.error_event and not response.is_complete:
+            await response.write(request.error_event(error), last=True)
+        return error.status  # any other response is left unfinished, and so the server drops the connection
+
+
+async def no_such_route(request: StarletteRequest, error: HTTPException) -> JSONResponse:
+    if error.status_code == 405:
+        problem = ApiError(
+            405, "method_not_allowed", f"Use {(error.headers or {}).get('Allow')} for this endpoint."
+        )
+    else:
+        hint = (
+            ""
+            if request.scope["path"].startswith("/v1/")
+            else " OpenAI clients need a base URL that ends in /v1."
+        )
+        problem = ApiError(404, "not_found", f"There is no such endpoint.{hint}")
+    return JSONResponse(problem.openai_body(), problem.status, error.headers)

@@ -1,0 +1,53 @@
+"""Reading a request's fields. Only those that we use are checked; the rest are the upstream's business."""
+
+from typing import Any, TypeVar
+
+from gateway.errors import BadRequest
+from gateway.messages import Json
+
+Value = TypeVar("Value")
+
+_TYPE_NAMES = {str: "a string", bool: "true or false", int: "an integer", list: "an array", dict: "an object"}
+
+
+def optional(holder: Json, name: str, kind: type[Value], where: str = "") -> Value | None:
+    """`where` is the path to `holder`, such as `messages[2].`."""
+    value = holder.get(name)
+    if value is None or type(value) is kind:
+        return value
+    raise wrong(where + name, _TYPE_NAMES[kind])
+
+
+def required(holder: Json, name: str, kind: type[Value], where: str = "") -> Value:
+    value = optional(holder, name, kind, where)
+    if value is None:
+        raise BadRequest(f"`{where}{name}` is missing. It must be {_TYPE_NAMES[kind]}.", where + name)
+    return value
+
+
+def objects(holder: Json, name: str, where: str = "") -> list[Json]:
+    return _list_of(holder, name, dict, "an array of objects", where)
+
+
+def strings(holder: Json, name: str, where: str = "") -> list[str]:
+    return _list_of(holder, name, str, "an array of strings", where)
+
+
+def count(holder: Json, name: str, where: str = "", least: int = 0) -> int | None:
+    value = optional(holder, name, int, where)
+    if value is not None and value < least:
+        raise wrong(where + name, f"at least {least}")
+    return value
+
+
+def wrong(path: str, expected: str) -> BadRequest:
+    return BadRequest(f"`{path}` must be {expected}.", path)
+
+
+def _list_of(holder: Json, name: str, kind: type, expected: str, where: str) -> list[Any]:
+    items = holder.get(name)
+    if items is None:
+        return []
+    if type(items) is not list or not all(type(item) is kind for item in items):
+        raise wrong(where + name, expected)
+    return items

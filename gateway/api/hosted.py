@@ -1,0 +1,117 @@
+"""Providers' own search and fetch, in every spelling. Our tools serve them, and they never go upstream."""
+
+import re
+
+from gateway.api import fields
+from gateway.errors import BadRequest
+from gateway.loop.ask import Hosted
+from gateway.loop.offer import tool_name
+from gateway.messages import Json
+from policies.domains import DomainRules
+from policies.tools import EXTRACT, SEARCH
+
+_KINDS = {
+    SEARCH: re.compile(
+        r"(?:openrouter:|\$)?(?:web|google|browser|x|live|enterprise_?web)_?search", re.IGNORECASE
+    ),
+    EXTRACT: re.compile(
+        r"(?:openrouter:)?web_?(?:fetch|extractor)|url_?context|visit_website", re.IGNORECASE
+    ),
+}
+_SEARCH_SWITCHES = ("web_search_options", "search_parameters", "enable_search")
+_HITS_BY_CONTEXT_SIZE = {"low": 3, "high": 10}
+_CHARS_PER_TOKEN = 4
+_MAX_MODEL_NAME = 256
+_MAX_DOMAINS_IN_QUERY = 100
+"""A longer list is not sent to providers. It still filters what they find."""
+
+
+def hosted_as(tool: Json) -> str | None:
+    """Our tool that stands in for this tool or tool choice, if it is a hosted one."""
+    kind = tool.get("type")
+    if kind in ("function", "custom") or (kind is None and "name" in tool):
+        return None
+    # Kimi's is a `builtin_function`, and Gemini's have a key but no type.
+    spellings = [tool_name(tool)] if kind == "builtin_function" else [str(kind)] if kind else list(tool)
+    return next((ours for ours, pattern in _KINDS.items() if any(map(pattern.match, spellings))), None)
+
+
+def read_hosted(spelling: str, options: Json, where: str, *, insists: bool = False) -> Hosted:
+    """`options` holds the fields that OpenAI, Anthropic or OpenRouter give such a tool."""
+    options = options | (fields.optional(options, "parameters", dict, where) or {})
+    options |= fields.optional(options, "filters", dict, where) or {}
+    allowed = fields.strings(options, "allowed_domains", where) or fields.strings(
+        options, "include_domains", where
+    )
+    blocked_lists = ("blocked_domains", "excluded_domains", "exclude_domains")
+    blocked = [domain for name in blocked_lists for domain in fields.strings(options, name, where)]
+    try:
+        domains = DomainRules(allowed or None, blocked)
+    except ValueError as error:
+        raise BadRequest(f"A domain of `{spelling}` cannot be used: {error}.", where.rstrip(".")) from None
+
+    location = fields.optional(options, "user_location", dict, where) or {}
+    location = fields.optional(location, "approximate", dict, f"{where}user_location.") or location
+    size = fields.optional(options, "search_context_size", str, where)
+    tokens = fields.count(options, "max_content_tokens", where, least=1)
+    defaults = {
+        "count": fields.count(options, "max_results", where, least=1)
+        or _HITS_BY_CONTEXT_SIZE.get(size or ""),
+        "country": fields.optional(location, "country", str, f"{where}user_location."),
+        "include_domains": sorted(domains.allow or ()) if len(allowed) <= _MAX_DOMAINS_IN_QUERY else None,
+        "exclude_domains": sorted(domains.deny) if len(blocked) <= _MAX_DOMAINS_IN_QUERY else None,
+        "max_context_chars": tokens and tokens * _CHARS_PER_TOKEN,
+    }
+    max_uses = fields.count(options, "max_uses", where)
+    return Hosted(spelling, max_uses, domains or None, {k: v for k, v in defaults.items() if v}, insists)
+
+
+def take_hosted(body: Json, hosted: dict[str, Hosted]) -> None:
+    """Move every hosted tool of a chat completions request into `hosted`."""
+    for switch in _SEARCH_SWITCHES:
+        if (options := body.pop(switch, None)) is None or options is False:
+            continue
+        if switch == "web_search_options" and not isinstance(options, dict):
+            raise fields.wrong(switch, "an object")
+        options = options if isinstance(options, dict) else {}
+        if options.get("mode") != "off":
+            hosted[SEARCH] = read_hosted(switch, options, f"{switch}.")
+
+    if plugins := fields.objects(body, "plugins"):
+        for plugin in plugins:
+            if plugin.get("id") == "web" and plugin.get("enabled") is not False:
+                hosted[SEARCH] = read_hosted("the web plugin", plugin, "plugins[].", insists=True)
+        _keep(body, "plugins", [plugin for plugin in plugins if plugin.get("id") != "web"])
+
+    if tools := fields.objects(body, "tools"):
+        kept = []
+        for position, tool in enumerate(tools):
+            if ours := hosted_as(tool):
+                hosted[ours] = read_hosted(tool_name(tool), tool, f"tools[{position}].")
+            else:
+                kept.append(tool)
+        _keep(body, "tools", kept)
+
+    if isinstance(choice := body.get("tool_choice"), dict) and (ours := hosted_as(choice)):
+        body["tool_choice"] = {"type": "function", "function": {"name": ours}}
+
+
+def take_suffixes(body: Json) -> set[str]:
+    """Take `:online` and `:offline` off the model's name. Other suffixes, such as Ollama's tags, stay."""
+    model = fields.required(body, "model", str)
+    if not 0 < len(model) <= _MAX_MODEL_NAME:
+        raise fields.wrong("model", f"a name of 1 to {_MAX_MODEL_NAME} characters")
+    name, *suffixes = model.split(":")
+    taken = {suffix.strip().lower() for suffix in suffixes} & {"online", "offline"}
+    if taken:
+        body["model"] = ":".join(
+            [name, *(suffix for suffix in suffixes if suffix.strip().lower() not in taken)]
+        )
+    return taken
+
+
+def _keep(body: Json, name: str, items: list[Json]) -> None:
+    if items:
+        body[name] = items
+    else:
+        del body[name]

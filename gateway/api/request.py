@@ -1,0 +1,93 @@
+"""One HTTP request, as a handler sees it."""
+
+from codecs import BOM_UTF8
+from collections.abc import Callable
+from functools import cached_property
+from secrets import token_hex
+
+import orjson
+from starlette.datastructures import QueryParams
+from starlette.types import Receive, Scope, Send
+
+from gateway.api.access import authenticate
+from gateway.api.response import ClientGone, Response
+from gateway.errors import ApiError, BadRequest
+from gateway.governance.visit import Visit
+from gateway.messages import Json
+from gateway.service import Service
+from gateway.teams import Team
+
+
+class Request:
+    def __init__(self, service: Service, endpoint: str, scope: Scope, receive: Receive, send: Send) -> None:
+        self.service = service
+        self.setup = service.setup
+        self.endpoint = endpoint
+        self.scope = scope
+        self.headers: dict[bytes, bytes] = dict(scope["headers"])
+        self.peer: str = (scope.get("client") or ("",))[0]
+        self.id = f"req_{token_hex(12)}"
+        self.response = Response(receive, send, self.id)
+        self.visit: Visit | None = None
+        self.error_event: Callable[[ApiError], bytes] | None = None
+        """How the handler's stream reports an error once its status has gone out."""
+        self._receive = receive
+        self._team: Team | None = None
+
+    @property
+    def team(self) -> Team:
+        """Raises 401 or 403 when the caller is not a team."""
+        if self._team is None:
+            self._team = authenticate(self.setup, self.headers, self.peer)
+        return self._team
+
+    @cached_property
+    def query(self) -> QueryParams:
+        return QueryParams(self.scope["query_string"])
+
+    def header(self, name: str) -> str | None:
+        value = self.headers.get(name.lower().encode())
+        return None if value is None else value.decode(errors="replace").strip()
+
+    def end_user(self, named_in_body: str | None = None) -> str | None:
+        """The operator's header wins, since a proxy may set it."""
+        header = self.setup.config.server.user_header
+        return (header and self.header(header)) or named_in_body or None
+
+    async def admit(self, user: str | None) -> Visit:
+        """Count the request against its team's limits. Raises 429 over one."""
+        team, traceparent = self.team, self.header("traceparent")
+        self.visit = await self.service.governor.admit(
+            team.name, team.limits, user, self.endpoint, self.id, traceparent
+        )
+        return self.visit
+
+    async def body(self) -> bytes:
+        megabytes = self.setup.config.server.max_body_mb
+        size = int(self.headers.get(b"content-length", 0))
+        parts: list[bytes] = []
+        received = 0
+        while max(size, received) <= megabytes * 2**20:
+            message = await self._receive()
+            if message["type"] == "http.disconnect":
+                raise ClientGone
+            parts.append(message.get("body", b""))
+            received += len(parts[-1])
+            if not message.get("more_body") and received <= megabytes * 2**20:
+                return b"".join(parts)
+        raise ApiError(
+            413, "request_too_large", f"The request is over {megabytes:g} MB. Send less, or smaller images."
+        )
+
+    async def json(self) -> Json:
+        return parse_object(await self.body())
+
+
+def parse_object(body: bytes) -> Json:
+    try:
+        parsed = orjson.loads(body.removeprefix(BOM_UTF8))
+    except orjson.JSONDecodeError as error:
+        raise BadRequest(f"The body is not valid JSON: {error}.") from None
+    if not isinstance(parsed, dict):
+        raise BadRequest("The body must be a JSON object.")
+    return parsed

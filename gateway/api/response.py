@@ -1,0 +1,117 @@
+"""Writing a response, and noticing when the client is gone."""
+
+import asyncio
+import time
+from collections.abc import Coroutine, Mapping
+from typing import Any, TypeVar
+
+import orjson
+from starlette.types import Receive, Send
+
+from gateway.errors import ApiError
+
+Result = TypeVar("Result")
+
+_STREAM_HEADERS = {"cache-control": "no-cache", "x-accel-buffering": "no"}
+_WATCH_AFTER_SECONDS = 0.1
+"""Quicker replies are over before a watching task would pay for itself."""
+_STALLED_SECONDS = 300
+
+
+class ClientGone(Exception):
+    pass
+
+
+def sse(data: object, event: str | None = None) -> bytes:
+    line = b"data: %b\n\n" % orjson.dumps(data)
+    return b"event: %b\n%b" % (event.encode(), line) if event else line
+
+
+class Response:
+    def __init__(self, receive: Receive, send: Send, request_id: str) -> None:
+        self._receive = receive
+        self._send = send
+        self._request_id = request_id
+        self._last_write = time.monotonic()
+        self._is_writing = False
+        self._watcher: asyncio.Task[None] | None = None
+        self.status: int | None = None
+        """Set once the head has gone out."""
+        self.is_complete = False
+
+    async def json(self, body: object, status: int = 200, headers: Mapping[str, str] | None = None) -> None:
+        await self.whole(orjson.dumps(body), "application/json", status, headers)
+
+    async def whole(
+        self, body: bytes, content_type: str, status: int = 200, headers: Mapping[str, str] | None = None
+    ) -> None:
+        await self.begin(content_type, status, {**(headers or {}), "content-length": str(len(body))})
+        await self.write(body, last=True)
+
+    async def begin(self, content_type: str, status: int, headers: Mapping[str, str]) -> None:
+        self.status = status
+        fields = [(b"content-type", content_type.encode()), (b"x-request-id", self._request_id.encode())]
+        fields += [(name.encode(), value.encode(errors="replace")) for name, value in headers.items()]
+        await self._send({"type": "http.response.start", "status": status, "headers": fields})
+
+    async def write(self, data: bytes, *, last: bool = False) -> None:
+        """With no head yet, starts an event stream. Until then, an error still gets a real status."""
+        if not (data or last):
+            return
+        if self.status is None:
+            await self.begin("text/event-stream; charset=utf-8", 200, _STREAM_HEADERS)
+        self.is_complete, self._is_writing = last, True
+        await self._send({"type": "http.response.body", "body": data, "more_body": not last})
+        self._last_write, self._is_writing = time.monotonic(), False
+
+    async def watching(
+        self,
+        work: Coroutine[Any, Any, Result],
+        *,
+        keep_alive: float | None = None,
+        deadline: float | None = None,
+    ) -> Result:
+        """Do the work, but cancel it if the client leaves or the deadline passes. Read the body first.
+
+        With `keep_alive`, a silence of that many seconds is broken by an event-stream comment.
+        """
+        gone = asyncio.timeout(None)
+        timer = asyncio.get_running_loop().call_later(
+            _WATCH_AFTER_SECONDS, self._start_watching, gone, keep_alive, deadline
+        )
+        try:
+            async with gone:
+                return await work
+        except TimeoutError:
+            if not gone.expired():
+                raise
+            if deadline and time.monotonic() >= self._last_write + deadline:
+                message = f"No answer within {deadline:g} seconds. Use `stream: true` for long answers."
+                raise ApiError(504, "timeout", message) from None
+            raise ClientGone from None
+        finally:
+            timer.cancel()
+            if self._watcher:
+                self._watcher.cancel()
+
+    def _start_watching(
+        self, gone: asyncio.Timeout, keep_alive: float | None, deadline: float | None
+    ) -> None:
+        self._watcher = asyncio.create_task(self._watch(gone, keep_alive, deadline))
+
+    async def _watch(self, gone: asyncio.Timeout, keep_alive: float | None, deadline: float | None) -> None:
+        patience = keep_alive or deadline or _STALLED_SECONDS
+        while True:
+            silence = time.monotonic() - self._last_write
+            if (deadline and silence >= deadline) or (self._is_writing and silence >= _STALLED_SECONDS):
+                break
+            if keep_alive and silence >= keep_alive and not self._is_writing:
+                await self.write(b": keep-alive\n\n")
+            try:
+                async with asyncio.timeout(patience - silence if silence < patience else patience):
+                    while (await self._receive())["type"] != "http.disconnect":
+                        pass
+                    break
+            except TimeoutError:
+                continue
+        gone.reschedule(0)

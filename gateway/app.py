@@ -1,0 +1,37 @@
+"""The ASGI app."""
+
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+from fastapi import FastAPI
+
+from gateway.api import models, operations, tools
+from gateway.api.chat import routes as chat
+from gateway.api.cors import Cors
+from gateway.api.endpoint import no_such_route
+from gateway.config.schema import Config
+from gateway.service import Service
+
+_ENDPOINT_GROUPS = (chat, models, tools, operations)
+
+
+def create_app(config: Config, env: Mapping[str, str], config_path: Path | None = None) -> FastAPI:
+    service = Service(config, env, config_path)
+
+    @asynccontextmanager
+    async def lifespan(_app: FastAPI) -> AsyncIterator[None]:
+        async with service.running():
+            yield
+
+    app = FastAPI(
+        routes=[route for group in _ENDPOINT_GROUPS for route in group.routes(service)],
+        lifespan=lifespan,
+        exception_handlers={404: no_such_route, 405: no_such_route},
+        openapi_url=None,
+        redirect_slashes=False,
+        telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
+    )
+    app.add_middleware(Cors, service=service)
+    app.state.service = service
+    return app

@@ -1,0 +1,48 @@
+"""Where an answer cites what was retrieved."""
+
+import re
+from collections.abc import Iterable
+from urllib.parse import quote, unquote
+
+from gateway.loop.events import Citation
+from gateway.loop.urls import page_key, readings, url_starts
+from toolkit.tools.base import Source
+
+_LABEL = re.compile(r"\[(?:[^\[\]\n]|\[[^\[\]\n]*\])*\]\(<?$")
+_LINK_END = re.compile(r'>?(?: +"[^"\n]*")?\)')
+_MAX_LABEL = 400
+_MARKDOWN = re.compile(r"[\\\[\]<>*_`&]")
+
+
+def find_citations(text: str, sources: Iterable[Source]) -> list[Citation]:
+    """One for each retrieved URL in the text, spanning its Markdown link if it has one."""
+    if "://" not in text:
+        return []
+    by_key = {_key(source.url): source for source in sources}
+    citations: list[Citation] = []
+    for start in url_starts(text) if by_key else ():
+        url = next((reading for reading in readings(text, start) if _key(reading) in by_key), None)
+        if url is None:
+            continue
+        end = start + len(url)
+        if text.endswith(("](", "](<"), 0, start) and (link_end := _LINK_END.match(text, end)):
+            label = _LABEL.search(text, max(0, start - _MAX_LABEL), start)
+            start, end = (label.start(), link_end.end()) if label else (start, end)
+        while citations and citations[-1].start >= start:  # the link's label was a URL too
+            citations.pop()
+        citations.append(Citation(by_key[_key(url)], start, end))
+    return citations
+
+
+def source_list(sources: Iterable[Source]) -> str:
+    lines = (f"{number}. {_link(source)}" for number, source in enumerate(sources, 1))
+    return "Sources:\n" + "\n".join(lines)
+
+
+def _key(url: str) -> str:
+    return unquote(page_key(url))
+
+
+def _link(source: Source) -> str:
+    title = _MARKDOWN.sub(r"\\\g<0>", " ".join(source.title.split()) or source.url)
+    return f"[{title}]({quote(source.url, safe=':/?#@!$&*+,;=%~')})"

@@ -1,0 +1,50 @@
+"""Chat requests carry no conversation id, so a turn is found by a hash of all that was said up to it."""
+
+from collections.abc import Collection
+from hashlib import sha256
+
+import orjson
+
+from gateway.messages import Json, text_of
+
+
+class HistoryHash:
+    """Covers only what clients send back faithfully: roles, text, attachments and call ids."""
+
+    def __init__(self, messages: list[Json], user: str | None) -> None:
+        self._messages = messages
+        self._hash = sha256(orjson.dumps(user))
+        self._hashed = 0
+
+    def keys_at(self, positions: Collection[int]) -> list[str]:
+        """The key of the history up to and including each position, in rising order."""
+        keys = []
+        for position in positions:
+            self._advance(position + 1)
+            keys.append(f"turn:{self._hash.hexdigest()}")
+        return keys
+
+    def key_after(self, answer: Json) -> str:
+        self._advance(len(self._messages))
+        whole = self._hash.copy()
+        whole.update(_essence(answer))
+        return f"turn:{whole.hexdigest()}"
+
+    def _advance(self, end: int) -> None:
+        for message in self._messages[self._hashed : end]:
+            self._hash.update(_essence(message))
+        self._hashed = end
+
+
+def _essence(message: Json) -> bytes:
+    role, text = message["role"], text_of(message)
+    if role == "assistant":
+        text = text.rpartition("</think>")[2]  # chat apps drop inline reasoning
+    parts = message.get("content")
+    attachments = [
+        {name: value for name, value in part.items() if name != "cache_control"}
+        for part in (parts if isinstance(parts, list) else ())
+        if "text" not in part
+    ]
+    call_ids = [call.get("id") for call in message.get("tool_calls") or ()]
+    return orjson.dumps([role, text.strip(), attachments, call_ids], option=orjson.OPT_SORT_KEYS)

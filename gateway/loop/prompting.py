@@ -1,0 +1,58 @@
+"""Search for models that cannot call functions: they are asked in plain text what to look up."""
+
+import re
+from collections.abc import Collection
+from datetime import date
+
+import orjson
+
+from gateway.messages import Json, text_of
+from gateway.upstream.calls import ToolCall, new_call_id
+from policies.tools import EXTRACT, SEARCH
+
+_MAX_CALLS = 3
+_CONTEXT_MESSAGES = 5
+_CHARS_PER_MESSAGE = 1000
+_COMMAND = re.compile(r"^[\s*>`-]*(SEARCH|READ)\**:\**[ \t]*(\S.*)$", re.IGNORECASE | re.MULTILINE)
+
+# Small models follow examples far better than rules. There is no system message: some templates refuse one.
+_TASK = (
+    "Today is {today}. Do not answer the user. Decide what to look up for the user's last message, and reply "
+    "with one line: `SEARCH: <query>` for facts that are recent or that you are unsure of,{read} or `NONE`."
+)
+_READ = " `READ: <url>` for a page that the chat names,"
+_EXAMPLES = (
+    ("Who won the last Tour de France?", "SEARCH: latest Tour de France winner"),
+    ("Thanks! Now write a short poem about rain.", "NONE"),
+    ("Search the web: ferry times from Dover", "SEARCH: ferry times from Dover"),
+)
+
+
+def lookup_question(messages: list[Json], tools: Collection[str], today: date) -> list[Json]:
+    task = _TASK.format(today=today, read=_READ if EXTRACT in tools else "")
+    spoken = [message for message in messages if message["role"] in ("user", "assistant")][
+        -_CONTEXT_MESSAGES:
+    ]
+    chat = "\n".join(f"{message['role'].title()}: {_ends(text_of(message))}" for message in spoken)
+    question: list[Json] = []
+    for asked, reply in _EXAMPLES:
+        question += [{"role": "user", "content": f"User: {asked}"}, {"role": "assistant", "content": reply}]
+    question[0]["content"] = f"{task}\n\n{question[0]['content']}"
+    return [*question, {"role": "user", "content": chat}]
+
+
+def calls_in(reply: str, tools: Collection[str]) -> list[ToolCall]:
+    calls = []
+    for command, written in _COMMAND.findall(reply.rpartition("</think>")[2]):
+        subject = written.strip().strip("`*<>")
+        name, arguments = (
+            (SEARCH, {"query": subject}) if command.upper() == "SEARCH" else (EXTRACT, {"urls": [subject]})
+        )
+        if name in tools and subject.upper() != "NONE":
+            calls.append(ToolCall(new_call_id(), name, orjson.dumps(arguments).decode()))
+    return calls[:_MAX_CALLS]
+
+
+def _ends(text: str) -> str:
+    half = _CHARS_PER_MESSAGE // 2
+    return text if len(text) <= _CHARS_PER_MESSAGE else f"{text[:half]} … {text[-half:]}"

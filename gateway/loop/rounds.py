@@ -1,0 +1,153 @@
+"""One round with one model: ask, pass on what the client may see, and adapt to what the upstream refuses."""
+
+import time
+from collections.abc import Mapping
+
+from gateway.loop.events import RoundStarted, Verbatim
+from gateway.loop.fitting import estimate_tokens
+from gateway.loop.requests import Requests, Stage
+from gateway.loop.turn import Turn
+from gateway.messages import Json
+from gateway.upstream.base import OnChunk, Upstream
+from gateway.upstream.errors import UpstreamError
+from gateway.upstream.quirks import Quirk, is_overflow, stated_window, suspected_quirks
+from gateway.upstream.reply import Reply
+from gateway.upstream.via_litellm import LitellmUpstream
+
+
+class Rounds:
+    def __init__(self, turn: Turn, requests: Requests) -> None:
+        self._turn = turn
+        self._requests = requests
+        self._model = requests.model
+        self._has_shrunk = False
+
+    async def play(self, stage: Stage) -> Reply:
+        turn, requests = self._turn, self._requests
+        turn.rounds += 1
+        await turn.emit(RoundStarted(turn.rounds, self._model.name))
+        known, said = requests.quirks, turn.speech.events
+        while True:
+            try:
+                reply = await self._ask(stage)
+            except UpstreamError as error:
+                if turn.speech.events != said or not self._adapt(error, stage, known):
+                    raise
+            else:
+                if requests.quirks != known:  # only now: a request that fails anyway teaches nothing
+                    self._model.learn(requests.quirks)
+                return reply
+
+    def shrink_results(self, window: int | None = None) -> bool:
+        """Once. Whether there was anything to shrink."""
+        requests = self._requests
+        size = sum(self._turn.transcript.result_sizes(recall=bool(requests.ours)))
+        if self._has_shrunk or not size:
+            return False
+        self._has_shrunk = True
+        requests.max_result_bytes = min(size, requests.result_room()) // (2 if window else 3)
+        requests.window = window or requests.window
+        return True
+
+    def is_muted(self, stage: Stage) -> bool:
+        """Whether the round only serves to find out what to look up."""
+        searches_first = self._requests.offer.has_format and bool(self._requests.ours)
+        return stage is Stage.LOOKUP or (searches_first and stage is not Stage.PLAIN)
+
+    async def _ask(self, stage: Stage) -> Reply:
+        speech, offer = self._turn.speech, self._requests.offer
+        body = self._requests.body(stage)
+        reply = Reply(() if stage is Stage.LOOKUP else self._requests.ours)
+        muted = self.is_muted(stage)
+        speech.new_paragraph()
+
+        async def on_chunk(chunk: Json) -> None:
+            if not (progress := reply.read(chunk)):
+                return
+            if progress.delta and not muted:
+                if not speech.started:
+                    await speech.start(self._model, reply.envelope)
+                await speech.say(progress.delta, chunk)
+            for block in () if muted else progress.thinking_blocks:
+                await speech.start(self._model, reply.envelope)
+                await speech.sign(block)
+            for call in progress.calls if body.get("stream") else ():
+                # A name is complete once arguments follow it, unless one of ours begins the same way.
+                if (
+                    call.fragments
+                    and call.name in offer.theirs
+                    and not any(n.startswith(call.name) for n in offer.ours)
+                ):
+                    await speech.start(self._model, reply.envelope)
+                    await speech.relay_call(reply, call)
+
+        async def on_choices(chunk: Json) -> None:
+            reply.read(chunk)
+            await speech.start(self._model, reply.envelope)
+            speech.events += 1
+            await self._turn.emit(Verbatim(chunk))
+
+        await self._send(body, reply, on_choices if self._turn.ask.choices > 1 else on_chunk)
+        if (held := reply.finish()) and not muted:
+            await speech.start(self._model, reply.envelope)
+            await speech.say({"content": held})
+        return reply
+
+    async def _send(self, body: Json, reply: Reply, on_chunk: OnChunk) -> None:
+        upstream: Upstream = self._model.upstream
+        if Quirk.NEEDS_RESPONSES_API in self._requests.quirks and self._requests.ours:
+            upstream = LitellmUpstream.responses_bridge(self._model.settings)
+        began, refused = time.monotonic(), False
+        try:
+            await upstream.complete(body, on_chunk)
+        except UpstreamError:
+            refused = not reply.choice
+            raise
+        finally:
+            if reply.usage:
+                self._turn.usage.add(reply.usage)
+            if not refused:
+                self._turn.visit.round(
+                    self._model.name, reply.usage or _guess_usage(body, reply), time.monotonic() - began
+                )
+
+    def _adapt(self, error: UpstreamError, stage: Stage, known: frozenset[Quirk]) -> bool:
+        """Change the request so that it may work. Whether anything could be changed."""
+        requests = self._requests
+        if is_overflow(error) and self.shrink_results(stated_window(error)):
+            return True
+        if Quirk.NEEDS_RESPONSES_API in requests.quirks - known and error.status != 429:
+            requests.quirks -= {Quirk.NEEDS_RESPONSES_API}
+            requests.quirks |= {Quirk.REFUSES_TOOLS}
+            return not requests.offer.theirs
+        for quirk in suspected_quirks(error):
+            if quirk not in requests.quirks and self._is_our_doing(quirk, stage):
+                requests.quirks |= {quirk}
+                return True
+        return False
+
+    def _is_our_doing(self, quirk: Quirk, stage: Stage) -> bool:
+        """An error that the client would get without us is the client's to see."""
+        requests, transcript = self._requests, self._turn.transcript
+        added_tools = bool(requests.ours) and stage is Stage.OPEN
+        match quirk:
+            case Quirk.NEEDS_RESPONSES_API:
+                return added_tools and not self._model.settings.litellm
+            case Quirk.REFUSES_TOOLS:
+                return added_tools and not requests.offer.theirs
+            case Quirk.REFUSES_FORCED_CHOICE:
+                return added_tools and bool(requests.offer.first_choice) and not transcript.exchanges
+            case Quirk.REFUSES_STREAM_OPTIONS:
+                return self._turn.ask.stream
+            case Quirk.NEEDS_REASONING:
+                return added_tools or not transcript.is_plain
+            case Quirk.REFUSES_REASONING:
+                return not transcript.is_plain
+
+
+def _guess_usage(body: Json, reply: Reply) -> Mapping[str, int]:
+    """For the books alone, so that leaving early or a silent upstream is no way round a token limit."""
+    return {
+        "prompt_tokens": estimate_tokens(body["messages"], body.get("tools")),
+        "completion_tokens": estimate_tokens([reply.message([call.as_json() for call in reply.calls])]),
+    }

@@ -1,0 +1,84 @@
+"""What the client is told: one answer, however many rounds it took."""
+
+import secrets
+import time
+from collections.abc import Sequence
+
+from gateway.loop.events import CallPiece, Emit, Piece, Started, ThinkingSigned
+from gateway.messages import Json, merge_delta
+from gateway.upstream.arguments import SettledText
+from gateway.upstream.calls import ToolCall
+from gateway.upstream.models import Model
+from gateway.upstream.reply import Reply
+
+
+class Speech:
+    def __init__(self, emit: Emit) -> None:
+        self._emit = emit
+        self._text: list[str] = []
+        self._paragraph_due = False
+        self._live_call: ToolCall | None = None
+        self._settled = SettledText()
+        self.started: Started | None = None
+        self.fields: Json = {}
+        self.events = 0
+        """Grows with all that is said, so a round can tell whether it may still be tried again."""
+
+    @property
+    def text(self) -> str:
+        return "".join(self._text)
+
+    async def start(self, model: Model, envelope: Json) -> Started:
+        if self.started is None:
+            # An alias stays an alias; a name passed through comes back as exact as the upstream gives it.
+            reported = envelope.get("model") if model.upstream_name == model.name else None
+            created = envelope.get("created")
+            self.started = Started(
+                str(envelope.get("id") or f"chatcmpl-{secrets.token_hex(12)}"),
+                str(reported or model.name),
+                created if created and isinstance(created, int) else int(time.time()),
+            )
+            await self._emit(self.started)
+        return self.started
+
+    def new_paragraph(self) -> None:
+        self._paragraph_due = any(self._text)
+
+    async def say(self, delta: Json, chunk: Json | None = None) -> None:
+        if text := delta.get("content"):
+            if self._paragraph_due:
+                self._paragraph_due = False
+                breaks = self.text[-2:].count("\n") if self.text.endswith("\n") else 0
+                text = delta["content"] = "\n" * (2 - breaks) + text
+            self._text.append(text)
+        if not text or len(delta) > 1:
+            merge_delta(self.fields, {name: value for name, value in delta.items() if name != "content"})
+        self.events += 1
+        await self._emit(Piece(delta, chunk))
+
+    async def sign(self, block: Json) -> None:
+        self.events += 1
+        await self._emit(ThinkingSigned(block))
+
+    async def relay_call(self, reply: Reply, call: ToolCall) -> None:
+        """Stream the client's first call as it grows. Later ones wait, as their fragments may interleave."""
+        first = self._live_call is None
+        if first:
+            reply.assembly.settle_id(call)
+            self._live_call = call
+        if call is self._live_call and ((text := self._settled.advance(call.fragments)) or first):
+            self.events += 1
+            await self._emit(CallPiece(0, call, text, first=first, last=False))
+
+    async def finish_calls(self, calls: Sequence[ToolCall]) -> list[ToolCall]:
+        """The calls in the order that the client got them."""
+        ordered = sorted(calls, key=lambda call: call is not self._live_call)
+        for index, call in enumerate(ordered):
+            is_live = call is self._live_call
+            sent = "".join(self._settled.sent) if is_live else ""
+            if not call.arguments.startswith(sent):
+                call.arguments = "".join(call.fragments)
+            await self._emit(
+                CallPiece(index, call, call.arguments[len(sent) :], first=not is_live, last=True)
+            )
+        return ordered

@@ -1,0 +1,102 @@
+"""The parts of a running gateway, and their replacement when the config changes."""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator, Mapping
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from gateway.config.schema import Config
+from gateway.config.watch import watch
+from gateway.governance.governor import Governor
+from gateway.loop.engine import Engine
+from gateway.store.connect import open_store
+from gateway.store.store import Store
+from gateway.teams import Teams
+from gateway.upstream.connections import Connections
+from gateway.upstream.models import Models
+from toolkit.kit import Toolkit
+from toolkit.providers.health import Health
+from toolkit.state import MemoryState, State
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(slots=True)
+class Setup:
+    """All that follows from one config. A request keeps the setup that it began with."""
+
+    config: Config
+    teams: Teams
+    models: Models
+    toolkit: Toolkit
+    engine: Engine
+    requests: int = 0
+
+
+class Service:
+    """Its attributes exist while `running`."""
+
+    store: Store
+    governor: Governor
+    setup: Setup
+    _connections: Connections
+    _cache: State
+
+    def __init__(self, config: Config, env: Mapping[str, str], config_path: Path | None = None) -> None:
+        self._first_config = config
+        self._env = env
+        self._config_path = config_path
+        self._health = Health()
+        self._chores: set[asyncio.Task[None]] = set()
+
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator["Service"]:
+        config = self._first_config
+        async with AsyncExitStack() as stack:
+            self.store = await open_store(config.store, self._env)
+            stack.push_async_callback(self.store.aclose)
+            self._cache = self.store if self.store.shared else MemoryState()
+            self._connections = Connections()
+            stack.push_async_callback(self._connections.aclose)
+            self.governor = Governor(self.store, config.observability, env=self._env)
+            await self._adopt(config, may_open=True)
+            await self.governor.start()
+            stack.push_async_callback(self.governor.aclose)
+            stack.push_async_callback(self._stop)
+            self._chores.add(asyncio.create_task(watch(self._config_path, self._env, self.reload, config)))
+            yield self
+
+    async def reload(self, config: Config) -> None:
+        old = self.setup
+        if config.store != self._first_config.store:
+            logger.warning("The new `store` takes effect at the next start.")
+        await self._adopt(config, may_open=old.teams.open)
+        retiring = asyncio.create_task(_retire(old))
+        self._chores.add(retiring)
+        retiring.add_done_callback(self._chores.discard)
+
+    async def _adopt(self, config: Config, *, may_open: bool) -> None:
+        models = Models(config.models, self._env, self._connections)
+        await models.prepare()
+        toolkit = Toolkit(config, self._env, state=self.store, cache=self._cache, health=self._health)
+        teams = Teams(config, may_open=may_open)
+        self.governor.configure(
+            config.observability, {*config.secrets(), *models.secrets, *toolkit.accounts.secrets}
+        )
+        self.setup = Setup(config, teams, models, toolkit, Engine(models, toolkit, self.store))
+
+    async def _stop(self) -> None:
+        for chore in self._chores:
+            chore.cancel()
+        await asyncio.gather(*self._chores, return_exceptions=True)
+        await self.setup.toolkit.aclose()
+
+
+async def _retire(setup: Setup) -> None:
+    try:
+        while setup.requests:  # noqa: ASYNC110 - a reload is rare, and an event would cost every request
+            await asyncio.sleep(1)
+    finally:
+        await setup.toolkit.aclose()

@@ -1,0 +1,111 @@
+"""Tool calls, put together from stream fragments whose index, id and name cannot be trusted."""
+
+import secrets
+from dataclasses import dataclass, field
+
+import orjson
+
+from gateway.messages import Json
+from gateway.upstream.arguments import parse, repair
+
+_STANDARD_FIELDS = ("index", "id", "type", "function", "custom")
+
+
+def new_call_id() -> str:
+    """Nine alphanumerics, the only form that Mistral takes."""
+    return secrets.token_hex(5)[:9]
+
+
+@dataclass(slots=True, eq=False)
+class ToolCall:
+    id: str = ""
+    name: str = ""
+    arguments: str = ""
+    """Set once the round has ended. A custom tool's is free text."""
+    is_custom: bool = False
+    extra: Json = field(default_factory=dict)
+    """Fields that the upstream wants back, such as Gemini's thought signature."""
+    fragments: list[str] = field(default_factory=list)
+    upstream_id: str = ""
+    upstream_index: object = None
+
+    @property
+    def shape(self) -> tuple[str, str]:
+        """Its `type`, and the field that holds its arguments."""
+        return ("custom", "input") if self.is_custom else ("function", "arguments")
+
+    def as_json(self) -> Json:
+        kind, text_field = self.shape
+        return {
+            "id": self.id,
+            "type": kind,
+            kind: {"name": self.name, text_field: self.arguments},
+            **self.extra,
+        }
+
+    @property
+    def looks_complete(self) -> bool:
+        return parse("".join(self.fragments)) is not None
+
+
+class CallAssembly:
+    def __init__(self) -> None:
+        self._calls: list[ToolCall] = []
+        self._ids: set[str] = set()
+
+    def add(self, fragment: Json, *, whole: bool = False) -> ToolCall:
+        """The call that the fragment belongs to."""
+        function = fragment.get("function") or fragment.get("custom") or {}
+        index, call_id, name = (
+            fragment.get("index"),
+            str(fragment.get("id") or ""),
+            function.get("name") or "",
+        )
+        text = function.get("arguments", function.get("input"))
+
+        call = None if whole else self._continued(index, call_id, name, has_text=bool(text))
+        if call is None:
+            call = ToolCall(upstream_index=index, is_custom=bool(fragment.get("custom")))
+            self._calls.append(call)
+        if call_id and not call.upstream_id:
+            call.upstream_id = call_id
+        if name:
+            call.name = name if name.startswith(call.name) else call.name + name
+        if text not in (None, ""):
+            call.fragments.append(text if isinstance(text, str) else orjson.dumps(text).decode())
+        call.extra |= {key: value for key, value in fragment.items() if value and key not in _STANDARD_FIELDS}
+        return call
+
+    def settle_id(self, call: ToolCall) -> None:
+        if not call.id:
+            usable = call.upstream_id and call.upstream_id not in self._ids
+            call.id = call.upstream_id if usable else new_call_id()
+            self._ids.add(call.id)
+
+    def finish(self) -> list[ToolCall]:
+        finished = []
+        for call in self._calls:
+            if not (call.name or call.fragments):
+                continue
+            call.arguments, *glued = ["".join(call.fragments)] if call.is_custom else repair(call.fragments)
+            finished += [call, *(ToolCall(name=call.name, arguments=arguments) for arguments in glued)]
+        for call in finished:
+            self.settle_id(call)
+        return finished
+
+    def _continued(self, index: object, call_id: str, name: str, *, has_text: bool) -> ToolCall | None:
+        if not self._calls:
+            return None
+        newest_first = self._calls[::-1]
+        at_index = [call for call in newest_first if index is None or call.upstream_index == index]
+        call = next((call for call in at_index if not call_id or call.upstream_id == call_id), None)
+        if call:
+            starts_another = name and name != call.name and call.looks_complete
+            return None if starts_another else call
+        if name:  # a new call, unless it names one that was opened with neither name nor id
+            return at_index[0] if at_index and not (at_index[0].name or at_index[0].upstream_id) else None
+        if same_id := next((call for call in newest_first if call_id and call.upstream_id == call_id), None):
+            return same_id
+        latest = (at_index or newest_first)[0]
+        opens_nameless = not at_index if call_id else has_text and latest.looks_complete
+        return None if opens_nameless or (call_id and latest.looks_complete) else latest

@@ -1,0 +1,59 @@
+"""Server-sent events, read from bytes that may be split anywhere."""
+
+from codecs import BOM_UTF8
+
+from gateway.upstream.errors import UpstreamError
+
+MAX_REPLY_BYTES = 64 * 2**20
+"""For one event or one whole reply. Generated images arrive inline."""
+ERROR_MARK = b"error:"
+"""Starts the data of an event that the stream itself marked as an error."""
+
+
+class EventReader:
+    def __init__(self) -> None:
+        self._unfinished_line = bytearray()
+        self._data: list[bytes] = []
+        self._size = 0
+        self._is_error = False
+        self._after_cr = False
+
+    def feed(self, received: bytes) -> list[bytes]:
+        """The data of each event that these bytes complete."""
+        if self._after_cr:
+            received = received.removeprefix(b"\n")
+        self._after_cr = received.endswith(b"\r")
+        self._size += len(received)
+        if self._size > MAX_REPLY_BYTES:
+            raise UpstreamError.broken("The upstream sent a stream event of more than 64 MB.")
+
+        lines = received.splitlines()
+        rest = lines.pop() if lines and not received.endswith((b"\n", b"\r")) else b""
+        if lines and self._unfinished_line:
+            lines[0] = bytes(self._unfinished_line) + lines[0]
+            self._unfinished_line.clear()
+        self._unfinished_line += rest
+
+        events = []
+        for line in lines:
+            if line.startswith(b"data: "):
+                self._data.append(line[6:])
+            elif line:
+                self._read_field(line)
+            elif data := self._dispatch():
+                events.append(data)
+        return events
+
+    def _read_field(self, line: bytes) -> None:
+        name, _, value = line.removeprefix(BOM_UTF8).partition(b":")
+        if name in (b"data", b"error"):  # older llama.cpp writes `error:` in place of `data:`
+            self._data.append(value.removeprefix(b" "))
+        if name == b"error" or (name == b"event" and value.strip() == b"error"):
+            self._is_error = True
+
+    def _dispatch(self) -> bytes:
+        data = b"\n".join(self._data).strip()
+        self._data.clear()
+        self._size = 0
+        is_error, self._is_error = self._is_error, False
+        return ERROR_MARK + data if is_error else data

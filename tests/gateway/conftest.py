@@ -1,0 +1,60 @@
+import itertools
+import json
+from contextlib import AsyncExitStack
+
+import pytest
+
+from tests.support.gateway import KEY, merged, running
+from tests.support.model import ScriptedModel
+from tests.support.servers import serving
+from tests.support.web import FakeWeb
+
+
+@pytest.fixture
+async def model():
+    scripted = ScriptedModel()
+    async with serving(scripted.handle) as scripted.url:
+        yield scripted
+
+
+@pytest.fixture
+async def web():
+    fake = FakeWeb()
+    async with serving(fake.handle) as fake.url:
+        yield fake
+
+
+@pytest.fixture
+def base_config(model, web, tmp_path):
+    return {
+        "store": f"sqlite://{tmp_path}/store.db",
+        "models": {"local": {"base_url": f"{model.url}/v1", "model": "upstream-model"}},
+        "providers": {"searxng": {"base_url": web.url}},
+        "extract": {"allow_private_urls": True},
+        "tools": {"profile": "web"},
+        "teams": {"support": {"keys": [KEY]}},
+    }
+
+
+@pytest.fixture
+async def start(base_config, tmp_path):
+    """Starts a gateway on `base_config` with the given changes. Several share one store."""
+    numbers = itertools.count()
+    async with AsyncExitStack() as stack:
+
+        async def start(env=None, **changes):
+            path = tmp_path / f"config-{next(numbers)}.yaml"
+            path.write_text(json.dumps(merged(base_config, changes)))
+            return await stack.enter_async_context(running(path, env or {}))
+
+        yield start
+
+
+@pytest.fixture
+async def gateway(start):
+    return await start()
+
+
+@pytest.fixture(params=[False, True], ids=["whole", "streamed"])
+def stream(request):
+    return request.param

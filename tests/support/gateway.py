@@ -1,0 +1,138 @@
+"""The real app under uvicorn on loopback, with real clients for it."""
+
+import asyncio
+import json
+import socket
+from contextlib import asynccontextmanager, nullcontext
+from dataclasses import dataclass
+
+import httpx
+import openai
+import openai.lib.streaming.chat
+import uvicorn
+
+from gateway.app import create_app
+from gateway.config.loader import load_config
+from gateway.service import Service
+from toolkit.network import ssl_context
+
+KEY = "sk-test-team-key-0001"
+QUESTION = [{"role": "user", "content": "What is the weather in Oslo?"}]
+
+
+def function(name, **fields):
+    return {"type": "function", "function": {"name": name, "parameters": {"type": "object"}, **fields}}
+
+
+async def eventually(condition, seconds=10):
+    async with asyncio.timeout(seconds):
+        while not condition():  # noqa: ASYNC110
+            await asyncio.sleep(0.01)
+
+
+@dataclass
+class Stream:
+    """A streamed reply as it was on the wire."""
+
+    response: httpx.Response
+
+    @property
+    def events(self):
+        lines = self.response.text.split("\n")
+        return [
+            json.loads(line[6:]) for line in lines if line.startswith("data: ") and line != "data: [DONE]"
+        ]
+
+    @property
+    def choices(self):
+        return [choice for event in self.events for choice in event.get("choices", [])]
+
+    def deltas(self, field):
+        return [choice["delta"][field] for choice in self.choices if field in choice["delta"]]
+
+    @property
+    def text(self):
+        return "".join(self.deltas("content"))
+
+    @property
+    def finish_reasons(self):
+        return [choice["finish_reason"] for choice in self.choices if choice["finish_reason"]]
+
+
+@dataclass
+class Gateway:
+    url: str
+    service: Service
+    http: httpx.AsyncClient
+    """Sends KEY, as does `openai`."""
+    openai: openai.AsyncOpenAI
+
+    async def ask(self, messages=QUESTION, *, stream=False, model="local", headers=None, **fields):
+        """The completion as the OpenAI SDK returns it, or as its accumulator builds it from the stream."""
+        tools = {"tools": fields.pop("tools")} if "tools" in fields and not stream else {}
+        arguments = {"model": model, "messages": messages, "extra_headers": headers, "extra_body": fields}
+        if not stream:
+            return await self.openai.chat.completions.create(**arguments, **tools)
+        state = openai.lib.streaming.chat.ChatCompletionStreamState()
+        async for chunk in await self.openai.chat.completions.create(**arguments, stream=True):
+            state.handle_chunk(chunk)
+            last = chunk
+        completion = state.current_completion_snapshot
+        completion.seekgate = last.seekgate
+        return completion
+
+    async def post(self, messages=QUESTION, *, model="local", headers=None, **fields):
+        body = {"model": model, "messages": messages, **fields}
+        return await self.http.post("/v1/chat/completions", json=body, headers=headers)
+
+    async def stream(self, messages=QUESTION, **fields):
+        return Stream(await self.post(messages, stream=True, **fields))
+
+
+def merged(base, changes):
+    """Dicts merge; None removes a key."""
+    result = dict(base)
+    for name, value in changes.items():
+        if value is None:
+            result.pop(name, None)
+        else:
+            both_dicts = isinstance(value, dict) and isinstance(base.get(name), dict)
+            result[name] = merged(base[name], value) if both_dicts else value
+    return result
+
+
+class _Server(uvicorn.Server):
+    def capture_signals(self):
+        return nullcontext()
+
+    async def main_loop(self):
+        await self.stop.wait()
+
+
+@asynccontextmanager
+async def running(config_path, env):
+    app = create_app(load_config(config_path, env), env, config_path)
+    listener = socket.create_server(("127.0.0.1", 0))
+    url = f"http://127.0.0.1:{listener.getsockname()[1]}"
+    server = _Server(
+        uvicorn.Config(app, log_config=None, access_log=False, ws="none", timeout_graceful_shutdown=1)
+    )
+    server.stop = asyncio.Event()
+    task = asyncio.create_task(server.serve([listener]))
+    await eventually(lambda: server.started or task.done(), seconds=90)
+    headers = {"authorization": f"Bearer {KEY}"}
+    try:
+        async with (
+            httpx.AsyncClient(base_url=url, headers=headers, timeout=90, verify=ssl_context()) as http,
+            openai.AsyncOpenAI(
+                base_url=f"{url}/v1",
+                api_key=KEY,
+                max_retries=0,
+                http_client=openai.DefaultAsyncHttpxClient(verify=ssl_context()),
+                _strict_response_validation=True,
+            ) as client,
+        ):
+            yield Gateway(url, app.state.service, http, client)
+    finally:
+        server.stop.set()
+        await task
