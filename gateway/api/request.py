@@ -41,6 +41,10 @@ class Request:
             self._team = authenticate(self.setup, self.headers, self.peer)
         return self._team
 
+    def act_as(self, team: Team) -> None:
+        """For an admin who tries things out on a team's behalf."""
+        self._team = team
+
     @cached_property
     def query(self) -> QueryParams:
         return QueryParams(self.scope["query_string"])
