@@ -13,7 +13,6 @@ from toolkit.extract.types import Excerpt, Reading, ShownSpan, Unreadable
 from toolkit.extract.workers.pool import Workers
 
 _PREVIEW_CHARS = 3000
-_RANK_INLINE_CHARS = 4000
 _USEFUL_CHARS = 300
 _LEAST_CHARS = 50
 _WARNING_CHARS = 90
@@ -62,7 +61,7 @@ class Excerpter:
             self._window(page, share)
 
     async def _select(self, page: Excerpt, query: str, share: int) -> None:
-        work = self._workers.on_text(select, page.content, query, share, inline_chars=_RANK_INLINE_CHARS)
+        work = self._workers.on_text(select, page.content, query, share)
         passages = await settle(work, self._deadline)
         if isinstance(passages, Unreadable):
             self._window(page, share)
@@ -75,7 +74,7 @@ class Excerpter:
 
     async def _add_spans(self, page: Excerpt) -> None:
         text = page.document.content
-        work = self._workers.on_text(spans, text, self._query, inline_chars=_RANK_INLINE_CHARS)
+        work = self._workers.on_text(spans, text, self._query)
         found = await settle(work, self._deadline)
         if not isinstance(found, Unreadable):
             page.spans = [ShownSpan(s.start, s.end, s.text, s.score, s.text in page.content) for s in found]

@@ -20,6 +20,8 @@ _RESOLVE_SECONDS = 5
 _AMBIGUOUS = re.compile(r"[\x00-\x1f\x7f-\x9f\\]")
 _SCHEME = re.compile(r"[a-z][a-z0-9+.-]*:(?![0-9]+(?:[/?#]|\Z))", re.IGNORECASE)  # not "host:8080"
 _USERINFO = re.compile(r"[^/]*//[^/?#]*@")
+_OTHER_PORT = re.compile(r"[^/?#]*:(?!443\b)[0-9]+(?:[/?#]|\Z)")
+_LONG_HOST = re.compile(r"[^/]*//[^/?#]{270}")
 _MALFORMED = "not a valid URL"
 
 
@@ -44,7 +46,10 @@ def parse_url(text: str, base: URL | None = None) -> URL:
     if _AMBIGUOUS.search(text):
         raise Refused(f"{_MALFORMED}: it has a backslash or a control character")
     if base is None and not _SCHEME.match(text):
-        text = f"https://{text.removeprefix('//')}"
+        text = text.removeprefix("//")
+        text = f"{'http' if _OTHER_PORT.match(text) else 'https'}://{text}"
+    if _LONG_HOST.match(text):  # encoding an international name takes quadratic time
+        raise Refused(f"{_MALFORMED}: the host name is too long")
     try:
         url = URL(text) if base is None else base.join(URL(text))
         host, port = url.raw_host or "", url.port

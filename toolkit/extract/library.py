@@ -1,8 +1,11 @@
 """Pages that were read: the cache by URL, and the references for reading on."""
 
+import asyncio
 import hashlib
 import re
+from collections.abc import Callable
 from dataclasses import replace
+from typing import TypeVar
 
 import orjson
 
@@ -11,7 +14,11 @@ from toolkit.extract.settings import ExtractSettings
 from toolkit.extract.types import LOCAL, Document, Options
 from toolkit.state import State
 
+T = TypeVar("T")
+
 _REFERENCE = re.compile(r"ref:[0-9a-f]{16}")
+_LARGE = 200_000
+_PAUSE_SECONDS = 0.002
 
 
 class Library:
@@ -21,22 +28,25 @@ class Library:
         self._settings = settings
         self._state = state
         self._cache = cache
+        self._turn = asyncio.Lock()
         # What was read while private URLs were allowed must not outlast that setting.
         self._prefix = "page:private" if settings.allow_private_urls else "page"
 
     async def cached(self, url: str, options: Options, caller: Caller) -> Document | None:
         if options.no_cache or not self._settings.cache_seconds:
             return None
-        return _visible(await self._cache.get(caller.scope, self._cache_key(url, options)), caller)
+        return await self._visible(await self._cache.get(caller.scope, self._cache_key(url, options)), caller)
 
     async def keep(self, document: Document, caller: Caller, *, cache_as: Options | None) -> str | None:
         """The document's reference, or None if it is too long to keep."""
-        if len(document.content) + len(document.raw_content or "") > self._settings.cache_max_chars:
+        size = len(document.content) + len(document.raw_content or "")
+        if size > self._settings.cache_max_chars:
             if document.raw_content is None:
                 return None
             return await self.keep(replace(document, raw_content=None), caller, cache_as=cache_as)
-        stored = orjson.dumps(document)
-        reference = f"ref:{hashlib.sha256(stored).hexdigest()[:16]}"
+        stored = await self._paced(size, lambda: orjson.dumps(document))
+        digest = await self._paced(size, lambda: hashlib.sha256(stored).hexdigest())
+        reference = f"ref:{digest[:16]}"
         await self._state.put(
             caller.scope, f"{self._prefix}:{reference}", stored, self._settings.reference_seconds
         )
@@ -48,19 +58,26 @@ class Library:
     async def referred(self, reference: str, caller: Caller) -> Document | None:
         if not _REFERENCE.fullmatch(reference):
             return None
-        return _visible(await self._state.get(caller.scope, f"{self._prefix}:{reference}"), caller)
+        return await self._visible(await self._state.get(caller.scope, f"{self._prefix}:{reference}"), caller)
 
     def _cache_key(self, url: str, options: Options) -> str:
         request = orjson.dumps((url, options.provider, options.links, options.images))
         return f"{self._prefix}:{hashlib.sha256(request).hexdigest()[:32]}"
 
+    async def _visible(self, stored: bytes | None, caller: Caller) -> Document | None:
+        """Domain rules can differ within a scope, by request or after a reload."""
+        if stored is None:
+            return None
+        fields = await self._paced(len(stored), lambda: orjson.loads(stored))
+        document = Document(**fields | {"trail": tuple(fields["trail"])})
+        if not any(caller.domains):
+            return document
+        return document if document.reader == LOCAL and all(map(caller.may_reach, document.trail)) else None
 
-def _visible(stored: bytes | None, caller: Caller) -> Document | None:
-    """Domain rules can differ within a scope, by request or after a reload."""
-    if stored is None:
-        return None
-    fields = orjson.loads(stored)
-    document = Document(**fields | {"trail": tuple(fields["trail"])})
-    if any(caller.domains) and not (document.reader == LOCAL and all(map(caller.may_reach, document.trail))):
-        return None
-    return document
+    async def _paced(self, size: int, work: Callable[[], T]) -> T:
+        """Large pages take turns, so that the event loop never waits for more than one of them."""
+        if size < _LARGE:
+            return work()
+        async with self._turn:
+            await asyncio.sleep(_PAUSE_SECONDS)
+            return work()

@@ -15,7 +15,6 @@ from toolkit.providers.accounts import Account
 from toolkit.providers.health import Health
 from toolkit.providers.types import Attempt, Page, PageFailure, ProviderError
 
-_CLEAN_INLINE_CHARS = 50_000
 _FAIR_SECONDS = 5  # a provider that had less time than this is not to blame for running out of it
 
 
@@ -62,7 +61,7 @@ class ProviderReader:
             return Document(
                 page.title, page.content, "data", page.published, page.raw_content, self.name, trail
             )
-        content = await self._workers.on_text(clean_prose, page.content, inline_chars=_CLEAN_INLINE_CHARS)
+        content = await self._workers.on_text(clean_prose, page.content)
         if cause := obstacle(page.title, content):
             raise Unreadable(cause)
         return Document(page.title, content, "html", page.published, page.raw_content, self.name, trail)

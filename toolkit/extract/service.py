@@ -1,7 +1,7 @@
 """Reading pages: the checks, the cache, the readers and the budgets, in that order."""
 
 import asyncio
-import unicodedata
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import TypeVar
@@ -12,6 +12,8 @@ from toolkit.caller import Caller
 from toolkit.extract.chain import Job, Outcome, Reader, read_in_turn, settle
 from toolkit.extract.connection import Network
 from toolkit.extract.excerpts import Budget, Excerpter, make_room
+from toolkit.extract.formats.cleaning import nfc
+from toolkit.extract.formats.kinds import is_data_file
 from toolkit.extract.guard import Guard, Target, parse_url
 from toolkit.extract.library import Library
 from toolkit.extract.local import LocalReader
@@ -33,6 +35,7 @@ _UNKNOWN_URL = (
     "only URLs from the user or from earlier results can be read, exactly as given; "
     "search for the page, or ask the user for its URL"
 )
+_LOCAL_ALONE = "Private URLs, and any under domain rules, are read by the local reader alone."
 _RANKING_SECONDS = 3  # past the deadline, so that a page that arrives late still gets its passages
 
 
@@ -163,23 +166,28 @@ class Extractor:
     async def _fetch(
         self, targets: list[Target], readers: list[Reader], job: Job, reading: Reading
     ) -> dict[Target, Outcome]:
-        ours = [target for target in targets if stays_local(target, job.caller)]
-        if ours and job.options.provider not in (None, LOCAL):
-            reading.warnings.append(
-                "Private URLs, and any under domain rules, are read by the local reader alone."
-            )
-        here, anywhere = await asyncio.gather(
-            read_in_turn([self._local], ours, job),
-            read_in_turn(readers, [target for target in targets if target not in ours], job),
-        )
-        return here | anywhere
+        routes: defaultdict[tuple[Reader, ...], list[Target]] = defaultdict(list)
+        for target in targets:
+            routes[self._route(target, readers, job.caller)].append(target)
+        if self._local not in readers and (self._local,) in routes:
+            reading.warnings.append(_LOCAL_ALONE)
+        groups = await asyncio.gather(*(read_in_turn(route, group, job) for route, group in routes.items()))
+        return {target: outcome for group in groups for target, outcome in group.items()}
+
+    def _route(self, target: Target, readers: list[Reader], caller: Caller) -> tuple[Reader, ...]:
+        if stays_local(target, caller):
+            return (self._local,)
+        if is_data_file(target.url.path):  # providers reformat what they read
+            return tuple(sorted(readers, key=lambda reader: reader is not self._local))
+        return tuple(readers)
 
     async def _keep(self, page: Excerpt, job: Job, spans: bool) -> None:
         cache_as = None if page.cached else job.options
         if spans and page.document.kind in ("text", "data") and not page.content.isascii():
             # Offsets count in NFC, which text that is otherwise left untouched may not be.
-            page.content = unicodedata.normalize("NFC", page.content)
-            page.document, cache_as = replace(page.document, content=page.content), None
+            normal = await settle(self._workers.on_text(nfc, page.content), job.deadline + _RANKING_SECONDS)
+            if isinstance(normal, str) and normal != page.content:
+                page.content, page.document, cache_as = normal, replace(page.document, content=normal), None
         page.reference = await self.library.keep(page.document, job.caller, cache_as=cache_as)
 
 

@@ -19,6 +19,7 @@ _WRAPPED = re.compile(r"<([^<>]+)>|\[[^\[\]]*\]\((\S+)\)")
 _LONGEST_QUERY = 2000
 _MOST_URL_CHARS = 100_000
 _EXCERPT_CHARS = 500
+_ONE_REFERENCE = "Only this reference was read: ask for the other URLs in another call."
 _EXPIRED = "the reference is unknown or has expired; read the page again by its URL"
 
 URLS = Parameter(
@@ -81,9 +82,10 @@ class ExtractTool:
         if not caller.may_read_pages:
             return ToolResult.error("refused", NOT_PERMITTED)
         urls = split_urls(arguments.get("urls", ()))
-        for text in (arguments.get("full_content_ref", ""), *urls):
-            if handle := _HANDLE.fullmatch(text):
-                return await self._read_on(handle[1], handle[2], arguments, caller)
+        wanted = dict.fromkeys(filter(None, (arguments.get("full_content_ref"), *urls)))
+        if handle := next(filter(None, map(_HANDLE.fullmatch, wanted)), None):
+            reading = Reading(warnings=[_ONE_REFERENCE] if len(wanted) > 1 else [])
+            return await self._read_on(handle, reading, arguments, caller)
         if not urls:
             return ToolResult.error("failed", _EXPIRED)
         return await self._read(urls, arguments, caller)
@@ -119,15 +121,16 @@ class ExtractTool:
         return result
 
     async def _read_on(
-        self, reference: str, offset: str | None, arguments: Mapping[str, Any], caller: Caller
+        self, handle: re.Match[str], reading: Reading, arguments: Mapping[str, Any], caller: Caller
     ) -> ToolResult:
+        reference, offset = handle.groups()
         document = await self._extractor.library.referred(reference, caller)
         if document is None:
             return ToolResult.error("failed", _EXPIRED)
         page = Excerpt(
             document.trail[0], document, document.content, "whole", reference=reference, cached=True
         )
-        reading = Reading([page])
+        reading.pages.append(page)
         total, each = _positive(arguments, "max_context_chars"), _positive(arguments, "max_chars")
         text, raw = _range(arguments, "content"), _range(arguments, "raw_content")
         if offset is not None and text is None:

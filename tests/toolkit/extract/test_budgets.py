@@ -165,3 +165,10 @@ def test_a_window_fits_and_starts_with_the_head(pattern, share, limit):
     shown, head = window(text, share, limit)
     assert len(shown) <= min(share, limit)
     assert shown.startswith(text[:head])
+
+
+async def test_a_reference_among_urls_is_read_alone_and_says_so(tools, site):
+    reference = (await tools.page(site.serve("/a", "one")))["full_content_ref"]
+    result = await tools.extract([site.serve("/b", "two"), reference])
+    assert [page["content"] for page in result.data["results"]] == ["one"]
+    assert "another call" in result.text

@@ -72,6 +72,11 @@ async def test_a_pdf_is_read_whatever_type_it_is_served_as(tools, site, declared
     assert (page["title"], page["published"]) == ("Annual report", "2025-03-14")
 
 
+async def test_a_pdf_with_a_garbled_title_is_still_read(tools, site):
+    file = pdf([text_page(["Revenue rose."])]).replace(b"(Annual report)", b"<FEFFD8000041> ")
+    assert (await tools.page(site.serve("/report", file, "application/pdf")))["content"] == "Revenue rose."
+
+
 async def test_a_pdf_that_cannot_be_read_says_why(tools, site):
     words = [text_page(["Secret"])]
     files = {"scan": pdf([IMAGE, IMAGE]), "encrypted": pdf(words, LOCK), "broken": pdf(words)[:60]}
@@ -146,3 +151,10 @@ async def test_a_stub_that_forwards_is_followed_under_the_guard(tools, site):
 )
 def test_prose_loses_inline_images_and_hidden_characters(text, cleaned):
     assert clean_prose(text) == cleaned
+
+
+def test_an_endless_run_of_combining_marks_is_cleaned_without_sorting_it_whole():
+    marks = "\u0301\u0316" * 1000
+    cleaned = clean_prose(f"x{marks} cafe\u0301")
+    assert cleaned.endswith(" café")
+    assert sorted(cleaned[1:-5]) == sorted(marks) != list(cleaned[1:-5])

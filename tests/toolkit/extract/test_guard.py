@@ -166,3 +166,17 @@ async def test_no_cookie_is_kept(tools, site):
     site.serve("/end", "the end")
     await tools.page(site.serve("/go", "", status=302, headers={"Location": "/end", "Set-Cookie": "id=1"}))
     assert [request.headers.get("Cookie") for request in site.requests] == [None, None]
+
+
+@pytest.mark.parametrize(
+    ("written", "url"),
+    [
+        (" Site.example/a b#part ", "https://site.example/a%20b"),
+        ("//site.example:443/a", "https://site.example/a"),
+        ("site.example:8080/a", "http://site.example:8080/a"),
+        ("site.example/a:1", "https://site.example/a:1"),
+        ("HTTP://site.example./@me?to=a@b", "http://site.example./@me?to=a@b"),
+    ],
+)
+def test_urls_are_completed_as_a_browser_would(written, url):
+    assert str(parse_url(written)) == url

@@ -200,3 +200,13 @@ async def test_the_benchmark_keeps_to_the_automatic_pool(make_tools, site, vendo
     assert (await tools.benchmark(url, providers="local")).data["recommended_priority"] == ["local"]
     with pytest.raises(ArgumentError, match="can be exa, local"):
         await tools.benchmark(url, providers=["tavily"])
+
+
+async def test_a_data_file_goes_to_the_local_reader_first_to_stay_untouched(make_tools, site, vendors):
+    tavily = reads(vendors.post(TAVILY), "raw_content", {".csv": "a | b"})
+    urls = [site.serve("/a.csv", "a,b\r\n"), "http://site.example/missing.csv"]
+
+    result = await make_tools(["tavily"]).extract(urls)
+
+    assert [page["content"] for page in result.data["results"]] == ["a,b\r\n", "a | b"]
+    assert asked(tavily) == [urls[1:]]

@@ -10,13 +10,21 @@ _INLINE_IMAGE = re.compile(
     r"|<img\b(?=[^<>]*?data:image/)(?:[^<>]*?\balt=[\"'](?P<tag_alt>[^\"'<>]{0,500}+))?[^<>]*+>"
     r"|data:image/[\w.+-]{1,30};base64,[A-Za-z0-9+/=]{64,}+"
 )
+_MARK_RUN = re.compile(r"([^\w\x00-\x7f]{128})")
 
 
 def clean_prose(text: str) -> str:
     """NFC text, with a placeholder for each inline image."""
     if "data:image/" in text:
         text = _INLINE_IMAGE.sub(_placeholder, text)
-    return unicodedata.normalize("NFC", visible(text)).strip()
+    return nfc(visible(text)).strip()
+
+
+def nfc(text: str) -> str:
+    """Normalising sorts each run of combining marks in quadratic time, so absurd runs go in pieces."""
+    if unicodedata.is_normalized("NFC", text):
+        return text
+    return "".join(unicodedata.normalize("NFC", piece) for piece in _MARK_RUN.split(text))
 
 
 def clean_title(title: str) -> str:

@@ -32,9 +32,16 @@ def _document(pdf: pypdfium2.PdfDocument) -> Document:
         raise Unreadable("the PDF is a scan: its pages are images with no text, and there is no OCR here")
     if not content:
         raise Unreadable(EMPTY)
-    created = _DATE.match(pdf.get_metadata_value("CreationDate"))
+    created = _DATE.match(_metadata(pdf, "CreationDate"))
     published = "-".join(created.groups()) if created else None
-    return Document(clean_title(pdf.get_metadata_value("Title")), content, "pdf", published)
+    return Document(clean_title(_metadata(pdf, "Title")), content, "pdf", published)
+
+
+def _metadata(pdf: pypdfium2.PdfDocument, key: str) -> str:
+    try:
+        return str(pdf.get_metadata_value(key))
+    except UnicodeDecodeError:
+        return ""
 
 
 def _text(pdf: pypdfium2.PdfDocument, index: int) -> str:

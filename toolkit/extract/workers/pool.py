@@ -11,6 +11,8 @@ from toolkit.extract.workers.process import WorkerProcess
 
 T = TypeVar("T")
 
+_INLINE_CHARS = 4000
+
 
 class Workers:
     def __init__(self, settings: ExtractSettings) -> None:
@@ -36,9 +38,9 @@ class Workers:
             raise outcome
         return outcome
 
-    async def on_text(self, function: Callable[..., T], text: str, *arguments: Any, inline_chars: int) -> T:
+    async def on_text(self, function: Callable[..., T], text: str, *arguments: Any) -> T:
         """Call the function here if the text is short enough not to hold up the loop, else in a worker."""
-        if len(text) <= inline_chars:
+        if len(text) <= _INLINE_CHARS:
             return function(text, *arguments)
         result: T = await self.run(f"{function.__module__}:{function.__name__}", text, *arguments)
         return result
