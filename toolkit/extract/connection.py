@@ -1,5 +1,6 @@
 """One HTTP request that can reach only the addresses that the guard approved."""
 
+import asyncio
 import socket
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager
@@ -40,10 +41,12 @@ async def get(
             raise Unreadable(f"the host name does not resolve{advice}")
         if proxy:
             request = _by_address(target, headers)
+    # In a thread, as the first call loads every certificate.
+    tls = await asyncio.to_thread(network.ssl_context) if target.url.scheme == "https" or proxy else True
     connector = aiohttp.TCPConnector(
         resolver=aiohttp.ThreadedResolver() if proxy else _Approved(target.addresses),
         socket_factory=way.open_socket,
-        ssl=network.ssl_context() if target.url.scheme == "https" or proxy else True,
+        ssl=tls,
         use_dns_cache=False,
     )
     async with (

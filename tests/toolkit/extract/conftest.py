@@ -57,14 +57,14 @@ def vendors():
 
 
 @pytest.fixture
-async def make_tools(site, vendors):
+async def make_tools(site, vendors, tmp_path):
     """Tools that share one store, as the gateway's do across a reload."""
     http = Http(httpx.MockTransport(vendors.async_handler))
     state, cache, extractors = MemoryState(), MemoryState(), []
 
     def make(providers=(), routing=None, **settings):
         listed = {name: ProviderSettings(api_key=f"{name}-secret-key") for name in providers}
-        accounts = Accounts(listed, {}, http, keyless_fallback=False)
+        accounts = Accounts(listed, {"DONSETCH_BIN": str(tmp_path / "absent")}, http, keyless_fallback=False)
         preferences = PreferenceStore(Preferences(**routing or {}), state)
         extractor = Extractor(
             ExtractSettings(**settings), accounts, Health(), preferences, state, cache, site.network()

@@ -12,7 +12,6 @@ from toolkit.tools.base import ArgumentError
 
 TAVILY, EXA = "https://api.tavily.com/extract", "https://api.exa.ai/contents"
 SERPER = "https://scrape.serper.dev/"
-HOSTED = ORDER[:-1]
 
 
 def reads(route, field, pages):
@@ -53,13 +52,14 @@ async def test_each_url_falls_back_on_its_own(make_tools, site, vendors):
     [
         ({}, ["tavily", "exa", "linkup", "parallel", "firecrawl", "you", "keenable", "serper"]),
         ({"extract_provider_priority": ["you", "exa", "local"]}, ["you", "exa"]),
+        ({"disabled": ORDER[:7], "auto_allow": {"donsetch": True}}, ["serper", "donsetch"]),
         ({"profile": "self_hosted"}, ["keenable"]),
-        ({"disabled": HOSTED[:5], "auto_allow": {"you": False}}, ["keenable", "serper"]),
+        ({"disabled": ORDER[:5], "auto_allow": {"you": False}}, ["keenable", "serper"]),
     ],
 )
 async def test_the_order_follows_the_preferences_and_ends_locally(make_tools, site, vendors, routing, order):
     vendors.route().respond(500)
-    result = await make_tools(reversed(HOSTED), routing).extract(site.serve("/a", "by local"))
+    result = await make_tools(reversed(ORDER), routing).extract(site.serve("/a", "by local"))
     assert (tried(result), result.data["results"][0]["provider"]) == (order, "local")
 
 

@@ -65,7 +65,7 @@ async def test_a_worker_has_no_secrets_and_a_lower_priority(make_workers, monkey
     monkeypatch.setenv("TAVILY_API_KEY", "secret")
     workers = make_workers()
     assert await workers.run("os:getenv", "TAVILY_API_KEY") is None
-    assert await workers.run("os:nice", 0) == min(os.nice(0) + 5, 19)
+    assert await workers.run("os:nice", 0) == min(os.nice(0) + 10, 19)
 
 
 @pytest.mark.parametrize(

@@ -12,8 +12,6 @@ from typing import Any
 
 from toolkit.extract.types import Unreadable
 
-_NICENESS = 5  # yields to the gateway, yet still gets a share of a machine that is fully busy
-
 Job = tuple[str, tuple[Any, ...]]
 
 
@@ -63,7 +61,6 @@ def _restrict(memory_mb: int) -> None:
         return
     import resource
 
-    os.nice(_NICENESS)
     for limit, value in ((resource.RLIMIT_CORE, 0), (resource.RLIMIT_AS, memory_mb * 2**20)):
         with suppress(ValueError, OSError):  # a lower limit is in force already, or the system has none
             resource.setrlimit(limit, (value, value))

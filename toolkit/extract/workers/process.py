@@ -12,6 +12,7 @@ from toolkit.extract.types import Unreadable
 
 # What an interpreter may need in order to start. Keys and proxy passwords stay behind.
 _INHERITED = ("PYTHONHOME", "LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH", "SYSTEMROOT", "TMPDIR", "TZ")
+_NICENESS = 10  # yields to the gateway, yet still gets a share of a machine that is fully busy
 
 
 class WorkerProcess:
@@ -53,6 +54,7 @@ class WorkerProcess:
         if self._process is None or self._process.poll() is not None:
             self.close()
             self._process = self._start()
+            _lower_priority(self._process.pid)
         if self._killed:  # while it was starting
             self._process.kill()
         return self._process
@@ -76,3 +78,10 @@ class WorkerProcess:
         if sys.platform != "win32" and code == -signal.SIGPROF:
             return f"parsing the page timed out after {self._cpu_seconds:g} s (extract.parse_seconds)"
         return "the parser crashed or ran out of memory on this page"
+
+
+def _lower_priority(pid: int) -> None:
+    """From here rather than in the worker, whose start-up is among its most demanding moments."""
+    if sys.platform != "win32":
+        with suppress(OSError):
+            os.setpriority(os.PRIO_PROCESS, pid, os.nice(0) + _NICENESS)
