@@ -26,6 +26,7 @@ class Job:
     deadline: float
     """On the event loop's clock."""
     attempts: list[Attempt] = field(default_factory=list)
+    cost: float = 0.0
 
 
 class Reader(Protocol):

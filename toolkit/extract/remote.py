@@ -43,7 +43,8 @@ class ProviderReader:
         except ProviderError as raised:
             error = raised
         else:
-            read = any(isinstance(page, Page) for page in pages)
+            read = sum(isinstance(page, Page) for page in pages)
+            job.cost += read * self._account.provider.page_price
             attempt = Attempt(self.name, "ok" if read else "empty", time.monotonic() - started)
             self._health.record(self._account, attempt)
             job.attempts.append(attempt)

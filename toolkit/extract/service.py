@@ -93,6 +93,7 @@ class Extractor:
         located = await asyncio.gather(*(self._locate(url, job, just_found) for url in urls))
         targets = list(dict.fromkeys(each for each in located if isinstance(each, Target)))
         fetched = await self._fetch(targets, readers, job, reading)
+        reading.cost = job.cost
         for url, place in zip(urls, located, strict=True):
             if isinstance(place, Target):
                 _add(reading, url, fetched[place], cached=False)

@@ -93,6 +93,8 @@ class Reading:
     failures: list[Failure] = field(default_factory=list)
     attempts: list[Attempt] = field(default_factory=list)
     """Requests to providers. The built-in reader is not one."""
+    cost: float = 0.0
+    """US dollars for the pages that providers returned."""
     warnings: list[str] = field(default_factory=list)
 
     @property

@@ -90,4 +90,4 @@ def _result(trials: list[Trial], pages: int, failures: list[Failure], job: Job) 
     if errors:
         lines.append(untrusted("\n".join(errors)))
     text = "\n".join((*lines, *map(failure_text, failures)))
-    return ToolResult(data, text, attempts=job.attempts, untrusted=bool(errors))
+    return ToolResult(data, text, attempts=job.attempts, cost=job.cost, untrusted=bool(errors))

@@ -173,6 +173,7 @@ def _result(reading: Reading) -> ToolResult:
         sources=[Source(address(page), page.document.title, page.content[:_EXCERPT_CHARS]) for page in pages],
         links=links_in(pages),
         attempts=reading.attempts,
+        cost=reading.cost,
         cached=not failures and all(page.cached for page in pages),
         # A site or a provider has a say in the wording of a failure, too.
         untrusted=reading.status != "refused",

@@ -8,6 +8,7 @@ from policies.domains import DomainRules
 from tests.toolkit.extract.site import prose
 from toolkit.caller import Caller, Conversation
 from toolkit.extract.routing import ORDER
+from toolkit.providers.vendors.tavily import Tavily
 from toolkit.tools.base import ArgumentError
 
 TAVILY, EXA = "https://api.tavily.com/extract", "https://api.exa.ai/contents"
@@ -210,3 +211,11 @@ async def test_a_data_file_goes_to_the_local_reader_first_to_stay_untouched(make
 
     assert [page["content"] for page in result.data["results"]] == ["a,b\r\n", "a | b"]
     assert asked(tavily) == [urls[1:]]
+
+
+async def test_a_call_costs_the_pages_that_providers_returned_and_a_cached_one_nothing(
+    make_tools, site, vendors
+):
+    reads(vendors.post(TAVILY), "raw_content", {"/a": "one", "/b": "two"})
+    tools, urls = make_tools(["tavily"]), [site.serve(path, "by local") for path in ("/a", "/b", "/c")]
+    assert [(await tools.extract(urls)).cost for _ in range(2)] == [2 * Tavily.page_price, 0]

@@ -22,7 +22,9 @@ def serve(cpu_seconds: float, memory_mb: int) -> None:
     jobs: queue.SimpleQueue[Job] = queue.SimpleQueue()
     threading.Thread(target=_receive, args=(jobs,), daemon=True).start()
     while True:
-        pickle.dump(_outcome(*jobs.get(), cpu_seconds), replies)
+        job = jobs.get()
+        os.write(replies.fileno(), b"+")  # from here on, a death is the job's doing
+        pickle.dump(_outcome(*job, cpu_seconds), replies)
         replies.flush()
 
 

@@ -26,14 +26,19 @@ class WorkerProcess:
 
     def call(self, job: str, arguments: tuple[Any, ...]) -> Any:
         """The job's result, or an `Unreadable` that says why there is none."""
+        if not (self._process and _hand_over(self._process, job, arguments)):
+            self.close()
+            try:
+                self._process = self._start()
+            except OSError as error:
+                return Unreadable(f"no process could be started to parse the page ({error.strerror})")
+            _lower_priority(self._process.pid)
+            if self._killed:  # before there was a process to kill
+                self._process.kill()
+            _hand_over(self._process, job, arguments)
+        process = self._process
+        assert process.stdout
         try:
-            process = self._running()
-        except OSError as error:
-            return Unreadable(f"no process could be started to parse the page ({error.strerror})")
-        assert process.stdin and process.stdout
-        try:
-            pickle.dump((job, arguments), process.stdin)
-            process.stdin.flush()
             return pickle.load(process.stdout)
         except (OSError, EOFError, pickle.UnpicklingError):
             self.close()
@@ -49,15 +54,6 @@ class WorkerProcess:
         if process:
             with suppress(OSError), process:  # leaving it closes the pipes and waits
                 process.kill()
-
-    def _running(self) -> "subprocess.Popen[bytes]":
-        if self._process is None or self._process.poll() is not None:
-            self.close()
-            self._process = self._start()
-            _lower_priority(self._process.pid)
-        if self._killed:  # while it was starting
-            self._process.kill()
-        return self._process
 
     def _start(self) -> "subprocess.Popen[bytes]":
         """A fresh interpreter: `multiprocessing` would copy our secrets or import the host's `__main__`."""
@@ -78,6 +74,17 @@ class WorkerProcess:
         if sys.platform != "win32" and code == -signal.SIGPROF:
             return f"parsing the page timed out after {self._cpu_seconds:g} s (extract.parse_seconds)"
         return "the parser crashed or ran out of memory on this page"
+
+
+def _hand_over(process: "subprocess.Popen[bytes]", job: str, arguments: tuple[Any, ...]) -> bool:
+    """Whether the process was alive to take the job. `poll` would miss one that is just dying."""
+    assert process.stdin and process.stdout
+    try:
+        pickle.dump((job, arguments), process.stdin)
+        process.stdin.flush()
+        return bool(process.stdout.read(1))
+    except OSError:
+        return False
 
 
 def _lower_priority(pid: int) -> None:
