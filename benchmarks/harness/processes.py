@@ -90,9 +90,10 @@ def serve(
         )
     server = Server(process, port, log)
     try:
-        while not _answers(port, ready_path):
-            if process.poll() is not None or time.perf_counter() - began > patience:
-                raise SetupError(f"{folder.name} did not start:\n{server.last_words()}")
+        while (status := _status(port, ready_path)) != 200:
+            if process.poll() is not None or status == 404 or time.perf_counter() - began > patience:
+                why = f"answers {status} at {ready_path}" if status else "did not start"
+                raise SetupError(f"{folder.name} {why}:\n{server.last_words()}")
             time.sleep(0.01)
         server.start_seconds = time.perf_counter() - began
         yield server
@@ -120,16 +121,16 @@ def tree(pid: int) -> list[psutil.Process]:
     return [root, *root.children(recursive=True)]
 
 
-def _answers(port: int, path: str | None) -> bool:
+def _status(port: int, path: str | None) -> int | None:
     with contextlib.closing(http.client.HTTPConnection(HOST, port, timeout=5)) as connection:
         try:
             connection.connect()
             if path is None:
-                return True
+                return 200
             connection.request("GET", path)
-            return connection.getresponse().status == 200
+            return connection.getresponse().status
         except (OSError, http.client.HTTPException):
-            return False
+            return None
 
 
 def _stop(process: subprocess.Popen[bytes]) -> None:
