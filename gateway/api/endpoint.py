@@ -18,6 +18,7 @@ from gateway.api.access import require_admin
 from gateway.api.request import Request
 from gateway.api.response import ClientGone
 from gateway.errors import ApiError, BadRequest
+from gateway.governance.logs import current_request_id
 from gateway.messages import Json
 from gateway.service import Service
 
@@ -55,6 +56,7 @@ class _Endpoint:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         request = Request(self._service, self._path, scope, receive, send)
+        current_request_id.set(request.id)
         request.setup.requests += 1
         status = _CLIENT_GONE
         try:

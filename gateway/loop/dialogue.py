@@ -33,11 +33,10 @@ class Dialogue:
             await self._look_up()
             stage = Stage.PLAIN
         while True:
-            said = self._turn.speech.events
             try:
                 reply = await self._rounds.play(stage)
             except UpstreamError as error:
-                if self._turn.speech.events != said or not (retry := self._stage_after_error(error, stage)):
+                if self._turn.speech.is_mid_round or not (retry := self._stage_after_error(error, stage)):
                     raise
                 stage = retry
                 continue
@@ -150,7 +149,7 @@ class Dialogue:
         elif not (self._turn.team.citations.source_list and speech.text):
             return
         cited = dict.fromkeys(citation.source for citation in find_citations(speech.text, sources))
-        speech.new_paragraph()
+        speech.new_round()
         await speech.say({"content": source_list(cited or sources)})
 
     async def _remember(self, calls: list[ToolCall]) -> None:

@@ -82,7 +82,8 @@ class Engine:
     async def _fall_back(self, turn: Turn, failed: Model, error: UpstreamError) -> Answer:
         """The calls made so far are carried over, never run again."""
         for model in self._models.fallbacks(failed):
-            if turn.speech.started or (error.blames_the_request and not is_overflow(error)):
+            has_answered = turn.speech.started if turn.ask.stream else turn.speech.is_mid_round
+            if has_answered or (error.blames_the_request and not is_overflow(error)):
                 break
             if not turn.team.may_use(model.name):
                 continue

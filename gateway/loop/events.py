@@ -10,7 +10,7 @@ from toolkit.tools.base import Source, ToolResult
 
 @dataclass(slots=True)
 class Started:
-    """Comes once, before the first of the model's output. No fallback follows it."""
+    """Comes once, before the first of the model's output. In a stream, no fallback follows it."""
 
     id: str
     model: str

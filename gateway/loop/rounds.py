@@ -26,12 +26,12 @@ class Rounds:
         turn, requests = self._turn, self._requests
         turn.rounds += 1
         await turn.emit(RoundStarted(turn.rounds, self._model.name))
-        known, said = requests.quirks, turn.speech.events
+        known = requests.quirks
         while True:
             try:
                 reply = await self._ask(stage)
             except UpstreamError as error:
-                if turn.speech.events != said or not self._adapt(error, stage, known):
+                if turn.speech.is_mid_round or not self._adapt(error, stage, known):
                     raise
             else:
                 if requests.quirks != known:  # only now: a request that fails anyway teaches nothing
@@ -59,7 +59,7 @@ class Rounds:
         body = self._requests.body(stage)
         reply = Reply(() if stage is Stage.LOOKUP else self._requests.ours)
         muted = self.is_muted(stage)
-        speech.new_paragraph()
+        speech.new_round()
 
         async def on_chunk(chunk: Json) -> None:
             if not (progress := reply.read(chunk)):
@@ -84,7 +84,7 @@ class Rounds:
         async def on_choices(chunk: Json) -> None:
             reply.read(chunk)
             await speech.start(self._model, reply.envelope)
-            speech.events += 1
+            speech.is_mid_round = True
             await self._turn.emit(Verbatim(chunk))
 
         await self._send(body, reply, on_choices if self._turn.ask.choices > 1 else on_chunk)

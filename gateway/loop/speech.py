@@ -19,10 +19,11 @@ class Speech:
         self._paragraph_due = False
         self._live_call: ToolCall | None = None
         self._settled = SettledText()
+        self._model: Model | None = None
         self.started: Started | None = None
         self.fields: Json = {}
-        self.events = 0
-        """Grows with all that is said, so a round can tell whether it may still be tried again."""
+        self.is_mid_round = False
+        """Something of this round has been said, so the round cannot be tried again."""
 
     @property
     def text(self) -> str:
@@ -39,9 +40,13 @@ class Speech:
                 created if created and isinstance(created, int) else int(time.time()),
             )
             await self._emit(self.started)
+        elif model is not self._model:
+            self.started.model = model.name
+        self._model = model
         return self.started
 
-    def new_paragraph(self) -> None:
+    def new_round(self) -> None:
+        self.is_mid_round = False
         self._paragraph_due = any(self._text)
 
     async def say(self, delta: Json, chunk: Json | None = None) -> None:
@@ -53,11 +58,11 @@ class Speech:
             self._text.append(text)
         if not text or len(delta) > 1:
             merge_delta(self.fields, {name: value for name, value in delta.items() if name != "content"})
-        self.events += 1
+        self.is_mid_round = True
         await self._emit(Piece(delta, chunk))
 
     async def sign(self, block: Json) -> None:
-        self.events += 1
+        self.is_mid_round = True
         await self._emit(ThinkingSigned(block))
 
     async def relay_call(self, reply: Reply, call: ToolCall) -> None:
@@ -67,7 +72,7 @@ class Speech:
             reply.assembly.settle_id(call)
             self._live_call = call
         if call is self._live_call and ((text := self._settled.advance(call.fragments)) or first):
-            self.events += 1
+            self.is_mid_round = True
             await self._emit(CallPiece(0, call, text, first=first, last=False))
 
     async def finish_calls(self, calls: Sequence[ToolCall]) -> list[ToolCall]:

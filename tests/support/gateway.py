@@ -20,6 +20,28 @@ KEY = "sk-test-team-key-0001"
 QUESTION = [{"role": "user", "content": "What is the weather in Oslo?"}]
 
 
+def user(text):
+    return {"role": "user", "content": text}
+
+
+def as_sent_back(completion):
+    """The assistant message as a plain client returns it: text and calls, nothing else."""
+    message = completion.choices[0].message
+    calls = [
+        {
+            "id": c.id,
+            "type": "function",
+            "function": {"name": c.function.name, "arguments": c.function.arguments},
+        }
+        for c in message.tool_calls or ()
+    ]
+    return {"role": "assistant", "content": message.content} | ({"tool_calls": calls} if calls else {})
+
+
+def tool_reply(call_id, text):
+    return {"role": "tool", "tool_call_id": call_id, "content": text}
+
+
 def function(name, **fields):
     return {"type": "function", "function": {"name": name, "parameters": {"type": "object"}, **fields}}
 
@@ -69,10 +91,9 @@ class Gateway:
 
     async def ask(self, messages=QUESTION, *, stream=False, model="local", headers=None, **fields):
         """The completion as the OpenAI SDK returns it, or as its accumulator builds it from the stream."""
-        tools = {"tools": fields.pop("tools")} if "tools" in fields and not stream else {}
         arguments = {"model": model, "messages": messages, "extra_headers": headers, "extra_body": fields}
         if not stream:
-            return await self.openai.chat.completions.create(**arguments, **tools)
+            return await self.openai.chat.completions.create(**arguments)
         state = openai.lib.streaming.chat.ChatCompletionStreamState()
         async for chunk in await self.openai.chat.completions.create(**arguments, stream=True):
             state.handle_chunk(chunk)

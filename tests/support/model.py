@@ -47,6 +47,11 @@ class ScriptedModel:
             raise
 
 
+def user_text(request):
+    """The last user message of a request that the model got."""
+    return [message["content"] for message in request["messages"] if message["role"] == "user"][-1]
+
+
 def call(name, arguments=None, id=None, **extra):
     text = arguments if isinstance(arguments, str) else json.dumps(arguments or {})
     return {"id": id, "type": "function", "function": {"name": name, "arguments": text}, **extra}
@@ -113,7 +118,7 @@ DROP = object()
 
 
 def streams(*items):
-    """Exactly these: a dict is an event, bytes go as they are, an asyncio.Event is waited for, DROP hangs up."""
+    """A dict is an event, bytes go as they are, an asyncio.Event is waited for, and DROP hangs up."""
 
     async def reply(request, _body):
         response = web.StreamResponse(headers={"content-type": "text/event-stream"})
