@@ -18,7 +18,7 @@ from demo import model, search
 
 # So small a model searches dependably only when it is told to.
 _PREFIX = "Search the web: "
-_QUESTION = "When does the last ferry leave Port Merrow?"
+_QUESTION = "What is the weather on Skerry Island today?"
 
 
 def main() -> None:
