@@ -49,7 +49,7 @@ def _start(
         try:
             running[name] = stack.enter_context(CONTENDERS[name].start(folder / name, stub.url))
         except SetupError as error:
-            results.failures.append(f"{name}: {error}")
+            results.failures[name].append(str(error))
         else:
             progress(f"{name}: process {running[name][0].process.pid}")
             meters.wait_until_idle(running[name])
@@ -67,7 +67,8 @@ async def _run(
             elif name == FIRST_TOKEN:
                 await bench.first_token()
     for name, processes in running.items():
-        results.samples[FINAL_MEMORY][name].append(meters.megabytes(processes))
+        if name not in results.failures:
+            results.samples[FINAL_MEMORY][name].append(meters.megabytes(processes))
 
 
 def _time_starts(names: list[str], folder: Path, stub: Server, effort: Effort, results: Results) -> None:

@@ -37,7 +37,8 @@ class Results:
         default_factory=lambda: defaultdict(lambda: defaultdict(list))
     )
     """By measure, then by contender, one for each repeat."""
-    failures: list[str] = field(default_factory=list)
+    failures: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
+    """By contender."""
 
     def note_start(self, name: str, servers: list[Server]) -> None:
         self.samples[START_UP][name].append(servers[0].start_seconds)
@@ -119,5 +120,6 @@ class Bench:
         except (WrongReplyError, aiohttp.ClientError, TimeoutError) as error:
             del clients[name]
             self.results.samples[measure].pop(name, None)
-            log = self.running[name][0].last_words(8)
-            self.results.failures.append(f"{name}, {measure}: {error!r}\nThe end of its log:\n{log}")
+            if name not in self.results.failures:
+                progress(f"{name} failed. The end of its log:\n{self.running[name][0].last_words()}")
+            self.results.failures[name].append(f"{measure}: {type(error).__name__}: {error}")

@@ -41,8 +41,8 @@ def print_report(results: Results, contenders: list[str]) -> None:
     print_table("Ratios within each repeat", header, _ratio_rows(results))
     header = ["Workload", "Store", "Added CPU, ms", "Ratio"]
     print_table("The cost of limits", header, _limit_rows(results))
-    for failure in results.failures:
-        print(f"\nFAILED: {failure}")
+    for name, failures in results.failures.items():
+        print(f"\n## FAILED: {name}\n", *failures, sep="\n- ")
 
 
 def _print_figures(title: str, units: Mapping[str, str], results: Results, contenders: list[str]) -> None:
