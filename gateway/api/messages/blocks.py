@@ -1,0 +1,174 @@
+"""The loop's events as content blocks, strictly one after another."""
+
+from collections.abc import Container, Iterable
+from secrets import token_hex
+
+import orjson
+
+from gateway.api.messages import web_blocks
+from gateway.api.messages.dialect import UNSIGNED, Dialect, dialect_of
+from gateway.api.messages.writers import Writer
+from gateway.loop.citations import find_citations
+from gateway.loop.events import (
+    Answer,
+    CallPiece,
+    Citation,
+    Event,
+    Piece,
+    RoundStarted,
+    ThinkingSigned,
+    ToolFinished,
+    ToolStarted,
+)
+from gateway.messages import Json
+from gateway.upstream.arguments import parse
+from gateway.upstream.models import Models
+from policies.tools import EXTRACT, SEARCH
+from toolkit.tools.base import Source
+
+
+class Blocks:
+    def __init__(
+        self, writer: Writer, models: Models, declared: Container[str], *, shows_reasoning: bool, cites: bool
+    ) -> None:
+        """Only calls of the `declared` tools are shown: a client expects no blocks of any other."""
+        self._writer = writer
+        self._models = models
+        self._declared = declared
+        self._shows_reasoning = shows_reasoning
+        self._cites = cites
+        self._model = ""
+        self._open: str | None = None
+        """The open block's type."""
+        self._text: list[str] = []
+        """The open text block's."""
+        self._has_input = False
+        self._held: list[Event] = []
+        """What came while a call was still streaming."""
+        self._search_ids: dict[int, str] = {}
+        self._sources: list[Source] = []
+
+    def add(self, event: Event) -> None:
+        if self._open == "tool_use" and type(event) is not CallPiece:
+            self._held.append(event)
+            return
+        match event:
+            case Piece():
+                self._say(event.delta)
+            case RoundStarted():
+                self._model = event.model
+                if self._open == "thinking":
+                    self._close()
+            case CallPiece():
+                self._call(event)
+            case ThinkingSigned():
+                self._sign(event.block)
+            case ToolStarted(number, name, {"query": str(query)}) if (
+                name == SEARCH and name in self._declared
+            ):
+                self._search_ids[number] = self._use("web_search", {"query": query})
+            case ToolFinished():
+                self._report(event)
+
+    def finish(self, answer: Answer) -> None:
+        if self._open == "tool_use":
+            self._end_call()
+        # Only the answer's citations include the sources of earlier turns.
+        start = len(answer.text) - sum(map(len, self._text))
+        self._close([citation for citation in answer.citations if citation.start >= start])
+
+    def _say(self, delta: Json) -> None:
+        reasoning = delta.get("reasoning_content") or delta.get("reasoning")
+        if type(reasoning) is str and self._shows_reasoning:
+            self._think(reasoning)
+        if text := delta.get("content"):
+            if self._open != "text":
+                may_cite: Json = {"citations": []} if self._sources and self._cites else {}
+                self._start({"type": "text", "text": "", **may_cite})
+            self._text.append(text)
+            self._writer.extend("text", text)
+
+    def _think(self, text: str) -> None:
+        if self._open != "thinking":
+            self._start({"type": "thinking", "thinking": "", "signature": ""})
+        self._writer.extend("thinking", text)
+
+    def _sign(self, block: Json) -> None:
+        """Other providers sign their reasoning too, but Anthropic would refuse their signatures."""
+        is_anthropics = dialect_of(self._models.find(self._model)) is Dialect.CLAUDE
+        if block["type"] == "redacted_thinking":
+            if is_anthropics:
+                self._whole({"type": "redacted_thinking", "data": block.get("data", "")})
+        elif is_anthropics or self._shows_reasoning:
+            if self._open != "thinking":
+                self._think(block["thinking"])
+            self._close(signature=block["signature"] if is_anthropics else UNSIGNED)
+
+    def _call(self, piece: CallPiece) -> None:
+        if piece.first:
+            self._start({"type": "tool_use", "id": piece.call.id, "name": piece.call.name, "input": {}})
+            self._has_input = False
+        # An input must be an object, and an SDK's accumulator fails on anything else.
+        if piece.text and (self._has_input or not piece.last or type(parse(piece.text)) is dict):
+            self._has_input = True
+            self._writer.extend("input", piece.text)
+        if piece.last:
+            self._end_call()
+
+    def _end_call(self) -> None:
+        self._close()
+        held, self._held = self._held, []
+        for event in held:
+            self.add(event)
+
+    def _report(self, call: ToolFinished) -> None:
+        self._sources += call.result.sources
+        if call.name not in self._declared:
+            return
+        if call.name == EXTRACT:
+            for url, content in web_blocks.fetches(call):
+                use_id = self._use("web_fetch", {"url": url})
+                self._whole({"type": "web_fetch_tool_result", "tool_use_id": use_id, "content": content})
+            return
+        use_id = self._search_ids.get(call.number) or self._use(
+            "web_search", {"query": web_blocks.query_of(call)}
+        )
+        hits = web_blocks.search_content(call.result)
+        self._whole({"type": "web_search_tool_result", "tool_use_id": use_id, "content": hits})
+
+    def _use(self, name: str, arguments: Json) -> str:
+        use_id = f"srvtoolu_{token_hex(12)}"
+        self._start({"type": "server_tool_use", "id": use_id, "name": name, "input": {}})
+        self._writer.extend("input", orjson.dumps(arguments).decode())
+        self._close()
+        return use_id
+
+    def _whole(self, block: Json) -> None:
+        self._start(block)
+        self._close()
+
+    def _start(self, block: Json) -> None:
+        if self._open:
+            self._close(find_citations("".join(self._text), self._sources) if self._cites else ())
+        self._open = block["type"]
+        self._writer.start(block)
+
+    def _close(self, citations: Iterable[Citation] = (), signature: str = UNSIGNED) -> None:
+        if self._open == "thinking":
+            self._writer.extend("signature", signature)
+        for source in dict.fromkeys(citation.source for citation in citations):
+            self._writer.cite(web_blocks.citation(source))
+        if self._open:
+            self._writer.stop()
+        self._open, self._text = None, []
+
+
+def signatures_first(events: Iterable[Event]) -> list[Event]:
+    """An unstreamed round says its reasoning and text as one piece, and only then gives the signed blocks."""
+    ordered: list[Event] = []
+    for event in events:
+        if isinstance(event, ThinkingSigned) and ordered and isinstance(said := ordered[-1], Piece):
+            ordered[-1:] = event, Piece({"content": said.delta.get("content")})
+        else:
+            ordered.append(event)
+    return ordered

@@ -1,0 +1,123 @@
+"""The blocks that a user or a tool sends, as chat content parts."""
+
+from collections.abc import Iterator
+
+from gateway.api import fields
+from gateway.api.messages.dialect import Dialect
+from gateway.errors import BadRequest
+from gateway.messages import Json
+
+
+def blocks_in(holder: Json, name: str, where: str) -> Iterator[tuple[Json, str]]:
+    """Each block, with its path. A string stands for one text block."""
+    content = holder.get(name)
+    if type(content) is str:
+        yield text_part(content), f"{where}{name}."
+        return
+    if type(content) is not list:
+        raise fields.wrong(where + name, "a string or an array of blocks")
+    for position, block in enumerate(fields.objects(holder, name, where)):
+        path = f"{where}{name}[{position}]."
+        fields.required(block, "type", str, path)
+        yield block, path
+
+
+def parts_of(block: Json, where: str, dialect: Dialect) -> list[Json]:
+    match block["type"]:
+        case "text":
+            text = fields.required(block, "text", str, where)
+            parts = [text_part(text)] if text else []
+        case "image":
+            parts = [_image(fields.required(block, "source", dict, where), f"{where}source.")]
+        case "document":
+            parts = _about(block, where, "title", "context") + _document(block, where, dialect)
+        case "search_result":
+            parts = _about(block, where, "title", "source") + _nested(block, where, dialect)
+        case _:
+            raise untranslatable(block, where)
+    if parts:
+        parts[-1] |= cache_mark(block, where, dialect)
+    return parts
+
+
+def content_of(parts: list[Json], dialect: Dialect) -> str | list[Json]:
+    """A string where one will do: many servers take nothing else from a tool or the system."""
+    if all("text" in part for part in parts) and (dialect is Dialect.PLAIN or not parts):
+        return "\n\n".join(part["text"] for part in parts)
+    return parts
+
+
+def text_part(text: str) -> Json:
+    return {"type": "text", "text": text}
+
+
+def cache_mark(holder: Json, where: str, dialect: Dialect) -> Json:
+    mark = fields.optional(holder, "cache_control", dict, where)
+    return {"cache_control": mark} if mark and dialect is not Dialect.PLAIN else {}
+
+
+def untranslatable(holder: Json, where: str, advice: str = "Remove it.") -> BadRequest:
+    path = where.removesuffix(".")
+    return BadRequest(
+        f"`{path}` has the type `{str(holder.get('type'))[:100]}`, which the gateway cannot translate there. "
+        f"{advice}",
+        path,
+    )
+
+
+def _image(source: Json, where: str) -> Json:
+    match source.get("type"):
+        case "base64":
+            url = _data_url(source, where)
+        case "url":
+            url = _web_url(source, where)
+        case _:
+            raise untranslatable(source, where, "Send the image as base64 or by URL.")
+    return {"type": "image_url", "image_url": {"url": url}}
+
+
+def _document(block: Json, where: str, dialect: Dialect) -> list[Json]:
+    source, where = fields.required(block, "source", dict, where), f"{where}source."
+    match source.get("type"):
+        case "text":
+            return [text_part(fields.required(source, "data", str, where))]
+        case "content":
+            return _nested(source, where, dialect)
+        case "base64":
+            file = {"filename": "document.pdf", "file_data": _data_url(source, where)}
+        case "url" if dialect is Dialect.CLAUDE:
+            file = {"file_id": _web_url(source, where)}
+        case _:
+            raise untranslatable(source, where, "Send the document as base64 or as text.")
+    return [{"type": "file", "file": file}]
+
+
+def _about(block: Json, where: str, *names: str) -> list[Json]:
+    """Chat has no fields for a document's details, so they go before it as text."""
+    if (fields.optional(block, "citations", dict, where) or {}).get("enabled"):
+        raise fields.wrong(f"{where}citations", "off: the gateway cites only pages that it retrieved")
+    lines = [
+        f"{name.title()}: {text}" for name in names if (text := fields.optional(block, name, str, where))
+    ]
+    return [text_part("\n".join(lines))] if lines else []
+
+
+def _nested(holder: Json, where: str, dialect: Dialect) -> list[Json]:
+    parts = []
+    for block, path in blocks_in(holder, "content", where):
+        if block["type"] not in ("text", "image"):
+            raise untranslatable(block, path)
+        parts += parts_of(block, path, dialect)
+    return parts
+
+
+def _data_url(source: Json, where: str) -> str:
+    media_type = fields.required(source, "media_type", str, where)
+    return f"data:{media_type};base64,{fields.required(source, 'data', str, where)}"
+
+
+def _web_url(source: Json, where: str) -> str:
+    url = fields.required(source, "url", str, where)
+    if not url[:8].lower().startswith(("http://", "https://")):
+        raise fields.wrong(f"{where}url", "an http or https URL")
+    return url

@@ -1,0 +1,112 @@
+"""What surrounds a reply's blocks: its head, why it stopped, its usage and notes. Errors too."""
+
+from gateway.api.messages.ask import Translation
+from gateway.api.response import sse
+from gateway.errors import ApiError
+from gateway.loop.ask import Ask
+from gateway.loop.events import Answer
+from gateway.loop.fitting import estimate_tokens
+from gateway.messages import Json
+from gateway.upstream.arguments import parse
+from gateway.upstream.errors import UpstreamError
+from gateway.upstream.quirks import is_overflow
+from policies.tools import EXTRACT, SEARCH
+
+_STOP_REASONS = {"length": "max_tokens", "tool_calls": "tool_use", "content_filter": "refusal"}
+_ERROR_TYPES = {
+    401: "authentication_error",
+    402: "billing_error",
+    403: "permission_error",
+    404: "not_found_error",
+    413: "request_too_large",
+    429: "rate_limit_error",
+    503: "overloaded_error",
+    504: "timeout_error",
+    529: "overloaded_error",
+}
+_TOO_LONG = "prompt is too long"
+"""Anthropic's words, at which Claude Code compacts the conversation."""
+
+
+def empty_message(model: str, request_id: str) -> Json:
+    """Not under the upstream's id: some repeat theirs, and Claude Code merges messages that share one."""
+    return {
+        "id": request_id.replace("req_", "msg_"),
+        "type": "message",
+        "role": "assistant",
+        "model": model,
+        "content": [],
+        "stop_reason": None,
+        "stop_sequence": None,
+        "usage": {"input_tokens": 0, "output_tokens": 0},
+    }
+
+
+def ending(answer: Answer, ask: Ask) -> Json:
+    if refusal := answer.fields.get("refusal"):
+        details = {"type": "refusal", "explanation": str(refusal)}
+        return {"stop_reason": "refusal", "stop_sequence": None, "stop_details": details}
+    # Chat completions do not say which sequence matched, but vLLM and SGLang add it.
+    matched = answer.choice.get("stop_reason") or answer.choice.get("matched_stop")
+    if answer.finish_reason == "stop" and matched in ask.body.get("stop", ()):
+        return {"stop_reason": "stop_sequence", "stop_sequence": matched}
+    return {"stop_reason": _STOP_REASONS.get(answer.finish_reason, "end_turn"), "stop_sequence": None}
+
+
+def usage(answer: Answer, ask: Ask) -> Json:
+    """Anthropic's `input_tokens` leaves out what the cache read or wrote, where chat's includes it."""
+    chat = answer.usage or _estimated_usage(answer, ask)
+    details = chat.get("prompt_tokens_details")
+    read = _count(details, "cached_tokens")
+    written = _count(details, "cache_creation_tokens") or _count(details, "cache_write_tokens")
+    counts: Json = {
+        "input_tokens": max(0, _count(chat, "prompt_tokens") - read - written),
+        "cache_creation_input_tokens": written,
+        "cache_read_input_tokens": read,
+        "output_tokens": _count(chat, "completion_tokens"),
+    }
+    if thinking := _count(chat.get("completion_tokens_details"), "reasoning_tokens"):
+        counts["output_tokens_details"] = {"thinking_tokens": thinking}
+    if calls := answer.tool_calls:
+        counts["server_tool_use"] = {
+            "web_search_requests": sum(c.name == SEARCH and "error" not in c.result.data for c in calls),
+            "web_fetch_requests": sum(len(c.result.sources) for c in calls if c.name == EXTRACT),
+        }
+    return counts
+
+
+def summary(answer: Answer, translation: Translation) -> Json:
+    notes = []
+    if translation.unapplied:
+        notes.append(f"Not applied: {', '.join(translation.unapplied)}.")
+    if broken := [call.name for call in answer.calls if type(parse(call.arguments)) is not dict]:
+        notes.append(f"The model's input for {', '.join(broken)} is not a whole JSON object.")
+    if media := [name for name in ("audio", "images") if name in answer.fields]:
+        notes.append(f"A message cannot hold the model's {' and '.join(media)}.")
+    return answer.summary | {"notes": answer.summary["notes"] + notes} if notes else answer.summary
+
+
+def error_body(error: ApiError) -> Json:
+    kind = _ERROR_TYPES.get(error.status, "api_error" if error.status >= 500 else "invalid_request_error")
+    message = error.message
+    is_too_long = isinstance(error, UpstreamError) and error.blames_the_request and is_overflow(error)
+    if is_too_long and _TOO_LONG not in message:
+        message = f"{_TOO_LONG}: {message}"
+    return {"type": "error", "error": {"type": kind, "message": message}}
+
+
+def error_event(error: ApiError) -> bytes:
+    return sse(error_body(error), "error")
+
+
+def _estimated_usage(answer: Answer, ask: Ask) -> Json:
+    """The format requires counts, and agents decide by them when to compact."""
+    said = {"content": answer.text, "tool_calls": [call.as_json() for call in answer.calls]}
+    return {
+        "prompt_tokens": estimate_tokens(ask.messages, ask.body.get("tools")),
+        "completion_tokens": estimate_tokens([said]),
+    }
+
+
+def _count(holder: object, name: str) -> int:
+    return count if isinstance(holder, dict) and type(count := holder.get(name)) is int else 0
