@@ -1,0 +1,154 @@
+"""Stored responses, by team.
+
+A record holds its own input and the ids of the records before it, so a conversation is stored once.
+"""
+
+import re
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from secrets import token_hex
+
+import orjson
+
+from gateway.api import fields
+from gateway.errors import ApiError
+from gateway.messages import Json
+from gateway.store.store import MAX_VALUE_BYTES, Store
+from gateway.teams import Team
+
+_RESPONSE_ID = re.compile(r"resp_[0-9a-f]{32}")
+_ITEM_ID = re.compile(r"[a-z]+_([0-9a-f]{32})[0-9a-f]+")
+_MAX_LINKS = 100
+_MAX_BYTES_READ = 64 * 2**20
+_BATCH = 8
+"""Records read at once, which bounds both the memory and the pause that large ones cause."""
+
+
+def new_response_id() -> str:
+    return f"resp_{token_hex(16)}"
+
+
+def item_id(prefix: str, response_id: str, index: int) -> str:
+    """It names its response, so that a reference to it needs no record of its own."""
+    return f"{prefix}_{response_id.removeprefix('resp_')}{index:02x}"
+
+
+@dataclass(slots=True)
+class Past:
+    """The conversation that a request continues."""
+
+    items: list[Json] = field(default_factory=list)
+    ids: list[str] = field(default_factory=list)
+    """Of the records that hold it, oldest first."""
+    since: float = 0
+
+
+class Archive:
+    """For one request."""
+
+    def __init__(self, store: Store, team: Team) -> None:
+        self._store = store
+        self._scope = team.name
+        self._hours = team.memory.hours
+        self._bytes_read = 0
+
+    async def response(self, response_id: str) -> Json:
+        if not (record := (await self._read([response_id])).get(response_id)):
+            raise self._missing(404, "response_not_found", f"The response {response_id[:100]!r}", None)
+        return record["response"]  # type: ignore[no-any-return]
+
+    async def delete(self, response_id: str) -> None:
+        await self.response(response_id)
+        await self._store.delete(self._scope, response_id)
+        self._require_store()
+
+    async def past(self, response_id: str) -> Past:
+        records = await self._read([response_id])
+        ids = [*records[response_id]["earlier"], response_id] if records else [response_id]
+        records |= await self._read(ids[:-1])
+        if len(records) < len(ids):
+            what = f"The response {response_id[:100]!r}{', or one before it,' if records else ''}"
+            raise self._missing(400, "previous_response_not_found", what, "previous_response_id")
+        items = [item for each in ids for item in _context(records[each])]
+        return Past(items, ids, records[ids[0]]["response"]["created_at"])
+
+    async def resolve(self, items: list[Json]) -> list[Json]:
+        """The items, with each reference replaced by the output item that it names."""
+        wanted = {
+            position: fields.required(item, "id", str, f"input[{position}].")
+            for position, item in enumerate(items)
+            if "role" not in item and item.get("type") in (None, "item_reference")
+        }
+        if not wanted:
+            return items
+        owners = {f"resp_{found[1]}" for each in wanted.values() if (found := _ITEM_ID.fullmatch(each))}
+        records = (await self._read(list(owners))).values()
+        known = {item["id"]: item for each in records for item in each["response"]["output"]}
+        sizes = {name: len(orjson.dumps(known[name])) for name in known.keys() & wanted.values()}
+        resolved = list(items)
+        for position, name in wanted.items():
+            if name not in known:
+                raise self._missing(
+                    404, "item_not_found", f"The item {name[:100]!r}", f"input[{position}].id"
+                )
+            self._count(sizes[name])  # a short request could name one large item many times
+            resolved[position] = known[name]
+        return resolved
+
+    async def keep(
+        self, response_id: str, response: bytes, past: Past, items: list[Json], searches: list[Json]
+    ) -> bool:
+        """Whether it could be kept."""
+        record = {"response": orjson.Fragment(response), "searches": searches}
+        stored = orjson.dumps(record | {"earlier": past.ids, "input": items})
+        # A long or old chain starts afresh from a whole copy, so that it does not expire while in use.
+        if past.ids and (len(past.ids) >= _MAX_LINKS or time.time() - past.since > self._hours * 1800):
+            whole = orjson.dumps(record | {"earlier": [], "input": [*past.items, *items]})
+            stored = whole if len(whole) <= MAX_VALUE_BYTES else stored
+        if len(stored) > MAX_VALUE_BYTES:
+            return False
+        await self._store.put(self._scope, response_id, stored, self._hours * 3600)
+        return self._store.ready()
+
+    async def _read(self, ids: Sequence[str]) -> dict[str, Json]:
+        """Stops at the first batch with a gap, since every caller needs them all."""
+        records = {}
+        ids = list(filter(_RESPONSE_ID.fullmatch, ids))  # the team's other entries are not ours to show
+        for start in range(0, len(ids), _BATCH):
+            batch = ids[start : start + _BATCH]
+            values = await self._store.get_many(self._scope, batch)
+            self._require_store()
+            for response_id, stored in zip(batch, values, strict=True):
+                if stored:
+                    self._count(len(stored))
+                    records[response_id] = orjson.loads(stored)
+            if not all(values):
+                break
+        return records
+
+    def _count(self, size: int) -> None:
+        self._bytes_read += size
+        if self._bytes_read > _MAX_BYTES_READ:
+            message = f"The stored conversation is over {_MAX_BYTES_READ >> 20} MB. Start a new one."
+            raise ApiError(413, "request_too_large", message)
+
+    def _require_store(self) -> None:
+        if not self._store.ready():
+            message = "The gateway's store is down. Try again, or send the whole conversation as `input`."
+            raise ApiError(503, "store_unavailable", message)
+
+    def _missing(self, status: int, code: str, what: str, param: str | None) -> ApiError:
+        message = (
+            f"{what} was not found. A team's responses are kept for {self._hours:g} hours, unless `store` "
+            "was false. Send the whole conversation as `input` instead."
+        )
+        return ApiError(status, code, message, param=param)
+
+
+def _context(record: Json) -> list[Json]:
+    """`searches` has every search with its results, whatever the client was shown."""
+    output = record["response"]["output"]
+    if record["searches"]:
+        output = [item for item in output if item["type"] != "web_search_call"]
+    return [*record["input"], *record["searches"], *output]

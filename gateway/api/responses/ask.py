@@ -1,0 +1,93 @@
+"""A Responses request, as the loop takes it."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from gateway.api import fields
+from gateway.api.hosted import hosted_as, take_suffixes
+from gateway.api.request import Request
+from gateway.api.responses.history import History
+from gateway.api.responses.options import chat_options
+from gateway.api.responses.searches import RESULTS, SOURCES
+from gateway.api.responses.toolbox import ClientTool, Toolbox
+from gateway.loop.ask import Ask
+from gateway.messages import Json
+from gateway.upstream.models import Model
+from policies.tools import EXTRACT, SEARCH, ToolPolicy, ToolRules
+
+
+@dataclass(slots=True)
+class Order:
+    """What the loop is asked, and how the client wants it shown."""
+
+    ask: Ask
+    tools: dict[str, ClientTool]
+    """By the name that the model sees."""
+    include: list[str]
+    shows_searches: bool
+    """A client that did not ask for search may fail on its items."""
+    notes: list[str]
+
+
+def input_items(body: Json) -> list[Json]:
+    given = body.get("input")
+    if isinstance(given, str):
+        return [{"role": "user", "content": given}]
+    if not isinstance(given, list | None):
+        raise fields.wrong("input", "a string or an array of items")
+    return fields.objects(body, "input")
+
+
+def read_order(request: Request, body: Json, earlier: list[Json], items: list[Json]) -> Order:
+    """`earlier` is what `previous_response_id` stands for."""
+    named = {"model": body.get("model")}
+    take_suffixes(named)
+    model = request.setup.models.get(str(named["model"]))
+
+    toolbox = Toolbox(_DenyRules(request, model).match)
+    toolbox.add(body)
+    history = History(toolbox, body["model"], fields.optional(body, "instructions", str))
+    history.add(earlier, "previous_response_id.input")
+    history.add(items)
+    notes = list(toolbox.notes)
+    chat = chat_options(body, model, notes) | toolbox.chat_fields(body)
+    all_reasoning = (body.get("reasoning") or {}).get("context") == "all_turns"
+    chat["messages"], replayed = history.fold(all_reasoning=all_reasoning)
+
+    ask = Ask(chat, body.get("user") or body.get("safety_identifier"), toolbox.hosted, replayed=replayed)
+    ask.max_tool_calls = fields.count(body, "max_tool_calls")
+    if ask.hosted and _rules_out_search(body.get("tool_choice")):
+        ask.max_tool_calls = 0
+    search = ask.hosted.get(SEARCH)
+    if search and search.domains and EXTRACT in request.team.policy(model.entry).granted:
+        # In this API, opening a page is part of the search tool, and so under its filters.
+        ask.hosted.setdefault(EXTRACT, replace(search, max_uses=None, defaults={}))
+    include = fields.strings(body, "include")
+    shows_searches = bool(ask.hosted) or SOURCES in include or RESULTS in include
+    return Order(ask, toolbox.by_function, include, shows_searches, notes)
+
+
+def _rules_out_search(choice: object) -> bool:
+    if not (isinstance(choice, dict) and choice["type"] == "allowed_tools"):
+        return False
+    return not any(map(hosted_as, choice.get("tools") or ()))
+
+
+class _DenyRules:
+    """Those of every block that may apply. Most requests never need them."""
+
+    def __init__(self, request: Request, model: Model) -> None:
+        self._request = request
+        self._model = model
+
+    def match(self, name: str) -> bool:
+        return not self._policy.permits(name)
+
+    @cached_property
+    def _policy(self) -> ToolPolicy:
+        setup = self._request.setup
+        models = [setup.config.models[m.entry] for m in (self._model, *setup.models.fallbacks(self._model))]
+        blocks = [setup.config.tools, *(model.tools for model in models)]
+        if team := setup.config.teams.get(self._request.team.name):
+            blocks.append(team.tools)
+        return ToolPolicy(ToolRules(deny=[entry for block in blocks for entry in block.deny]), has_teams=True)

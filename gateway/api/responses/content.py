@@ -1,0 +1,58 @@
+"""The parts of a message or of a tool's output, as chat content."""
+
+from gateway.api import fields
+from gateway.errors import BadRequest
+from gateway.messages import Json
+
+_TEXT_FIELDS = {"input_text": "text", "output_text": "text", "text": "text", "refusal": "refusal"}
+_CHAT_DETAILS = {"low": "low", "high": "high", "original": "high"}
+
+
+def unsupported(path: str, what: str, advice: str) -> BadRequest:
+    return BadRequest(f"`{path}`: {what[:200]} cannot be served on this gateway. {advice}", path)
+
+
+def chat_parts(holder: Json, name: str, where: str) -> list[Json]:
+    content = holder.get(name)
+    if type(content) is str:
+        return [{"type": "text", "text": content}]
+    if type(content) is not list:
+        raise fields.wrong(where + name, "a string or an array of parts")
+    parts = fields.objects(holder, name, where)
+    return [_chat_part(part, f"{where}{name}[{position}].") for position, part in enumerate(parts)]
+
+
+def chat_content(item: Json, where: str) -> str | list[Json]:
+    """Text alone becomes a string, the one form that every server takes."""
+    parts = chat_parts(item, "content", where)
+    if all(part["type"] == "text" for part in parts):
+        return "\n\n".join(part["text"] for part in parts)
+    return parts
+
+
+def texts(item: Json, where: str) -> list[str]:
+    parts = chat_parts(item, "content", where)
+    if any(part["type"] != "text" for part in parts):
+        raise fields.wrong(f"{where}content", "text alone; only a user message can hold images or files")
+    return [part["text"] for part in parts]
+
+
+def _chat_part(part: Json, where: str) -> Json:
+    kind = fields.required(part, "type", str, where)
+    if kind in _TEXT_FIELDS:
+        return {"type": "text", "text": fields.required(part, _TEXT_FIELDS[kind], str, where)}
+    for elsewhere in ("file_id", "file_url"):
+        if part.get(elsewhere):
+            raise unsupported(where + elsewhere, "a file kept elsewhere", "Send it as a data URL.")
+    if kind == "input_image":
+        image = {"url": fields.required(part, "image_url", str, where)}
+        if detail := _CHAT_DETAILS.get(fields.optional(part, "detail", str, where) or ""):
+            image["detail"] = detail
+        return {"type": "image_url", "image_url": image}
+    if kind == "input_file":
+        name = fields.optional(part, "filename", str, where) or "file"
+        data = fields.required(part, "file_data", str, where)
+        return {"type": "file", "file": {"filename": name, "file_data": data}}
+    if kind == "input_audio":
+        return {"type": kind, kind: fields.required(part, kind, dict, where)}
+    raise unsupported(f"{where}type", f"a `{kind}` part", "Send text, an image, a file or audio.")

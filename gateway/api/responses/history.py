@@ -1,0 +1,158 @@
+"""Input items as chat messages.
+
+All the items of an assistant turn fold into one message, with the text and call ids that the loop said:
+that is how the loop finds its record of the turn.
+"""
+
+from dataclasses import dataclass, field
+
+from gateway.api import fields
+from gateway.api.responses.content import chat_content, chat_parts, texts, unsupported
+from gateway.api.responses.reasoning import reasoning_text, signed_blocks
+from gateway.api.responses.searches import past_call
+from gateway.api.responses.toolbox import Toolbox
+from gateway.errors import BadRequest
+from gateway.loop.ask import PastCall
+from gateway.messages import Json
+
+_CALLS = ("function_call", "custom_tool_call", "tool_search_call")
+_OUTPUTS = ("function_call_output", "custom_tool_call_output", "tool_search_output")
+_ATTACHED = "The attachments are in the next message."
+
+
+@dataclass(slots=True)
+class _Turn:
+    """What the assistant did, and what the client's tools answered."""
+
+    text: list[str] = field(default_factory=list)
+    ends_in_text: bool = False
+    reasoning: list[str] = field(default_factory=list)
+    signed: list[Json] = field(default_factory=list)
+    searches: list[PastCall] = field(default_factory=list)
+    calls: list[Json] = field(default_factory=list)
+    outputs: dict[str, list[Json]] = field(default_factory=dict)
+
+    def say(self, text: str) -> None:
+        """Our own messages are never side by side without a break between them, but others' may be."""
+        if self.ends_in_text and self.text[-1][-1:].strip() and text[:1].strip():
+            self.text.append("\n\n")
+        self.text.append(text)
+        self.ends_in_text = True
+
+    def messages(self, all_reasoning: bool) -> list[Json]:
+        message: Json = {"role": "assistant", "content": "".join(self.text)}
+        if self.calls:
+            message |= {"content": message["content"] or None, "tool_calls": self.calls}
+        if self.calls or all_reasoning:  # as at OpenAI, an answered turn's reasoning is spent
+            if reasoning := "".join(self.reasoning):
+                message["reasoning_content"] = reasoning
+            if self.signed:
+                message["thinking_blocks"] = self.signed
+
+        messages, attachments = [message], []
+        for call_id, parts in self.outputs.items():
+            lines = [part["text"] for part in parts if part["type"] == "text"]
+            if len(lines) < len(parts):  # a tool message holds only text
+                lines.append(_ATTACHED)
+                attachments += [part for part in parts if part["type"] != "text"]
+            messages.append({"role": "tool", "tool_call_id": call_id, "content": "\n".join(lines)})
+        return [*messages, {"role": "user", "content": attachments}] if attachments else messages
+
+
+class History:
+    def __init__(self, toolbox: Toolbox, model: str, instructions: str | None) -> None:
+        self._toolbox = toolbox
+        self._model = model
+        self._system = [instructions] if instructions else []
+        self._entries: list[Json | _Turn] = []
+        self._turn_of_call: dict[str, _Turn] = {}
+
+    def add(self, items: list[Json], name: str = "input") -> None:
+        entries, previous_role = self._entries, "unknown"
+        for position, item in enumerate(items):
+            role = item.get("role")
+            is_plain = len(item) == 2 and type(item.get("content")) is str
+            if is_plain and (role == "user" or (role == "assistant" and previous_role == "user")):
+                entries.append(item)  # it is a chat message already
+                previous_role = role
+            else:
+                self._add(item, f"{name}[{position}].")
+                previous_role = "unknown"
+
+    def fold(self, *, all_reasoning: bool) -> tuple[list[Json], dict[int, list[PastCall]]]:
+        """The messages, and the searches that led to some of them."""
+        # Many chat templates take a system message only once, at the start.
+        messages = [{"role": "system", "content": "\n\n".join(self._system)}] if self._system else []
+        replayed = {}
+        for entry in self._entries:
+            if isinstance(entry, dict):
+                messages.append(entry)
+            elif entry.text or entry.calls:
+                if entry.searches:
+                    replayed[len(messages)] = entry.searches
+                messages += entry.messages(all_reasoning)
+        if not messages:
+            raise fields.wrong("input", "a string, or an array with at least one message")
+        return messages, replayed
+
+    def _add(self, item: Json, where: str) -> None:
+        kind = fields.optional(item, "type", str, where) or "message"
+        if kind == "message":
+            self._add_message(item, where)
+        elif kind in _OUTPUTS:
+            self._add_output(item, where)
+        elif kind == "additional_tools":
+            self._toolbox.add(item, where)
+        elif kind in (*_CALLS, "reasoning", "web_search_call"):
+            self._add_step(self._open_turn(), item, where)
+        else:
+            raise unsupported(f"{where}type", f"a `{kind}` item", "Leave it out, or send it as a message.")
+
+    def _add_message(self, item: Json, where: str) -> None:
+        role = fields.required(item, "role", str, where)
+        if role == "user":
+            self._entries.append({"role": role, "content": chat_content(item, where)})
+        elif role == "assistant":
+            self._open_turn().say("".join(texts(item, where)))
+        elif role in ("system", "developer"):
+            self._system += filter(None, texts(item, where))
+        else:
+            raise fields.wrong(f"{where}role", "user, assistant, system or developer")
+
+    def _add_step(self, turn: _Turn, item: Json, where: str) -> None:
+        turn.ends_in_text = False
+        if item["type"] == "reasoning":
+            turn.reasoning.append(reasoning_text(item, where))
+            turn.signed = signed_blocks(item, self._model, where)  # those of hidden rounds would be refused
+        elif item["type"] == "web_search_call":
+            turn.searches += filter(None, [past_call(item, where)])
+        else:
+            turn.calls.append(self._toolbox.chat_call(item, where))
+            self._turn_of_call[item["call_id"]] = turn
+
+    def _add_output(self, item: Json, where: str) -> None:
+        """It goes right after its call, whatever the client put between them."""
+        call_id = fields.required(item, "call_id", str, where)
+        if not (turn := self._turn_of_call.get(call_id)):
+            raise BadRequest(
+                f"No tool call has the `call_id` {call_id[:100]!r}. "
+                "Send the call before its output, or its response's id as `previous_response_id`.",
+                f"{where}call_id",
+            )
+        if item["type"] == "tool_search_output":
+            names = ", ".join(self._toolbox.add(item, where))
+            parts = [{"type": "text", "text": f"You can now call: {names}." if names else "No tool matches."}]
+        else:
+            parts = chat_parts(item, "output", where)
+        turn.outputs.setdefault(call_id, []).extend(parts)
+
+    def _open_turn(self) -> _Turn:
+        last = self._entries[-1] if self._entries else None
+        if isinstance(last, _Turn) and not last.outputs:
+            return last
+        turn = _Turn()
+        if isinstance(last, dict) and last["role"] == "assistant":
+            turn.say(last["content"])
+            self._entries.pop()
+        self._entries.append(turn)
+        return turn

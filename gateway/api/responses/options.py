@@ -1,0 +1,102 @@
+"""A request's fields other than its input and tools, as those of chat completions."""
+
+import re
+
+from gateway.api import fields
+from gateway.api.responses.content import unsupported
+from gateway.messages import Json
+from gateway.upstream.models import Model
+
+LOGPROBS = "message.output_text.logprobs"
+
+# fmt: off
+_SAME_IN_CHAT = frozenset({
+    "model", "stream", "temperature", "top_p",
+    # Not in the Responses API, but sent as extra fields to servers that know them.
+    "chat_template_kwargs", "enable_thinking", "frequency_penalty", "logit_bias", "min_p", "presence_penalty",
+    "repetition_penalty", "seed", "stop", "thinking", "top_k",
+})
+_HINTS = ("prompt_cache_key", "prompt_cache_retention", "safety_identifier", "service_tier", "user")
+"""OpenAI's own. Clients send them unasked, and other servers refuse fields that they do not know."""
+_READ_HERE = frozenset({
+    "client_metadata", "include", "input", "instructions", "max_output_tokens", "max_tool_calls", "metadata",
+    "parallel_tool_calls", "previous_response_id", "prompt_cache_options", "reasoning", "store",
+    "stream_options", "text", "tool_choice", "tools", "top_logprobs", "truncation", *_HINTS,
+})
+# fmt: on
+_KNOWN = _SAME_IN_CHAT | _READ_HERE
+_ADVICE = {
+    "background": "Use `stream: true` for long answers.",
+    "conversation": "Use `previous_response_id`.",
+    "prompt": "Send the prompt's text as `instructions`.",
+}
+_OPENAI_MODEL = re.compile(r"(?:openai/|azure/)?(?:gpt-(?:4[o.]|[5-9])|o\d)")
+
+
+def check_fields(body: Json) -> None:
+    for name, value in body.items():
+        if name not in _KNOWN and value:
+            raise unsupported(name[:100], "this field", _ADVICE.get(name, "Leave it out."))
+    fields.optional(body, "stream", bool)
+    fields.optional(body, "store", bool)
+    fields.optional(body, "metadata", dict)
+    for name in ("temperature", "top_p"):
+        if body.get(name) is not None and type(body[name]) not in (int, float):
+            raise fields.wrong(name, "a number")
+
+
+def chat_options(body: Json, model: Model, notes: list[str]) -> Json:
+    chat = {name: value for name, value in body.items() if name in _SAME_IN_CHAT and value is not None}
+    text = fields.optional(body, "text", dict) or {}
+    if response_format := _response_format(text):
+        chat["response_format"] = response_format
+    if effort := _effort(body):
+        chat["reasoning_effort"] = effort
+    top_logprobs = fields.count(body, "top_logprobs")
+    if top_logprobs or LOGPROBS in fields.strings(body, "include"):
+        chat |= {"logprobs": True, "top_logprobs": top_logprobs or 0}
+
+    hints = {name: fields.optional(body, name, str) for name in _HINTS if name in body}
+    hints["verbosity"] = fields.optional(text, "verbosity", str, "text.")
+    hints = {name: value for name, value in hints.items() if value}
+    if limit := fields.count(body, "max_output_tokens", least=1):
+        # OpenAI's reasoning models refuse the old name, and many other servers know no other.
+        chat["max_completion_tokens" if _is_openai(model) else "max_tokens"] = limit
+    if hints and _is_openai(model):
+        chat |= hints
+    elif hints:
+        notes.append(f"Only OpenAI's models are sent these hints: {', '.join(hints)}.")
+    if fields.optional(body, "truncation", str) == "auto":
+        notes.append("`truncation: auto` has no effect: the input is never cut.")
+    if body.get("prompt_cache_options"):
+        notes.append("`prompt_cache_options` has no effect.")
+    return chat
+
+
+def _is_openai(model: Model) -> bool:
+    address = str(model.settings.base_url)
+    return bool(_OPENAI_MODEL.match(model.upstream_name)) or address.startswith("https://api.openai.com/")
+
+
+def _response_format(text: Json) -> Json | None:
+    if not (form := fields.optional(text, "format", dict, "text.")):
+        return None
+    match fields.required(form, "type", str, "text.format."):
+        case "text":
+            return None
+        case "json_object":
+            return {"type": "json_object"}
+        case "json_schema":
+            fields.required(form, "schema", dict, "text.format.")
+            schema = {name: value for name, value in form.items() if name != "type" and value is not None}
+            return {"type": "json_schema", "json_schema": {"name": "response"} | schema}
+    raise fields.wrong("text.format.type", "text, json_object or json_schema")
+
+
+def _effort(body: Json) -> str | None:
+    reasoning = fields.optional(body, "reasoning", dict) or {}
+    if reasoning.get("mode") not in (None, "standard"):
+        raise unsupported("reasoning.mode", "this mode", "Raise `reasoning.effort` instead.")
+    if reasoning.get("experimental"):
+        raise unsupported("reasoning.experimental", "this field", "Leave it out.")
+    return fields.optional(reasoning, "effort", str, "reasoning.")

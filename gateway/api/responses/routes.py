@@ -1,0 +1,67 @@
+"""`POST /v1/responses`, and `GET` and `DELETE` of a stored response."""
+
+from starlette.routing import Route
+
+from gateway.api import fields
+from gateway.api.converse import converse
+from gateway.api.endpoint import route
+from gateway.api.request import Request
+from gateway.api.responses import searches
+from gateway.api.responses.archive import Archive, Past
+from gateway.api.responses.ask import input_items, read_order
+from gateway.api.responses.content import unsupported
+from gateway.api.responses.options import check_fields
+from gateway.api.responses.reply import Reply
+from gateway.loop.events import Answer
+from gateway.messages import Json
+from gateway.service import Service
+
+
+def routes(service: Service) -> list[Route]:
+    return [
+        route(service, "POST", "/v1/responses", create),
+        route(service, ["GET", "DELETE"], "/v1/responses/{id}", stored_response),
+    ]
+
+
+async def create(request: Request) -> None:
+    body, response = await request.json(), request.response
+    check_fields(body)
+    archive = Archive(request.service.store, request.team)
+    previous = fields.optional(body, "previous_response_id", str)
+    past = await archive.past(previous) if previous else Past()
+    items = await archive.resolve(input_items(body))
+    order = read_order(request, body, past.items, items)
+
+    reply = Reply(request, body, order)
+    request.error_event = reply.error_event
+    answer = await converse(request, order.ask, lambda event: response.write(reply.encode(event)))
+    whole = reply.finish(answer)
+    # Before the client has the end, so that its next request finds it.
+    if body.get("store") is not False and not await archive.keep(
+        reply.id, whole, past, items, _searches_to_keep(request, answer)
+    ):
+        whole = reply.unstored()
+    if order.ask.stream:
+        return await response.write(reply.closing(whole), last=True)
+    return await response.whole(whole, "application/json")
+
+
+async def stored_response(request: Request) -> None:
+    await request.admit(request.end_user())
+    archive, response_id = Archive(request.service.store, request.team), request.scope["path_params"]["id"]
+    if request.scope["method"] == "DELETE":
+        await archive.delete(response_id)
+        return await request.response.json({"id": response_id, "object": "response", "deleted": True})
+    if request.query.get("stream") == "true":
+        raise unsupported("stream", "a stored response's stream", "Retrieve it whole.")
+    return await request.response.json(await archive.response(response_id))
+
+
+def _searches_to_keep(request: Request, answer: Answer) -> list[Json]:
+    """For a next turn whose instructions or user differ, which the loop's own record does not match."""
+    return [
+        {"type": "web_search_call", **searches.outcome(action, call, [searches.RESULTS])}
+        for call in (answer.tool_calls if request.team.memory.enabled else ())
+        for action in searches.actions(call, request.setup.toolkit)
+    ]

@@ -1,0 +1,197 @@
+"""The client's tools as plain functions, which every upstream knows, and their calls as items again."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from hashlib import sha256
+
+import orjson
+
+from gateway.api import fields
+from gateway.api.hosted import hosted_as, read_hosted
+from gateway.api.responses.content import unsupported
+from gateway.loop.ask import Hosted
+from gateway.messages import Json
+from gateway.upstream.arguments import parse
+from gateway.upstream.calls import ToolCall
+from policies.tools import GATEWAY_TOOLS
+
+_TOOL_SEARCH = "tool_search"
+_DEFAULT_NAMESPACE = "functions"
+_MAX_NAME = 64
+_MAX_NAMESPACE_DESCRIPTION = 300
+"""It is repeated on each of the namespace's tools."""
+_NOT_IN_A_NAME = re.compile(r"[^\w-]", re.ASCII)
+_FREE_TEXT = {
+    "type": "object",
+    "properties": {"input": {"type": "string", "description": "The tool's whole input, as plain text."}},
+    "required": ["input"],
+}
+
+
+@dataclass(frozen=True, slots=True)
+class ClientTool:
+    kind: str
+    """`function`, `custom` or `tool_search`."""
+    name: str
+    namespace: str | None = None
+
+    def item(self, call_id: str) -> Json:
+        """A call that has no arguments yet."""
+        item: Json
+        if self.kind == _TOOL_SEARCH:
+            return {"type": "tool_search_call", "call_id": call_id, "execution": "client", "arguments": {}}
+        if self.kind == "custom":
+            item = {"type": "custom_tool_call", "call_id": call_id, "name": self.name, "input": ""}
+        else:
+            item = {"type": "function_call", "call_id": call_id, "name": self.name, "arguments": ""}
+        return item | {"namespace": self.namespace} if self.namespace else item
+
+
+class Toolbox:
+    def __init__(self, is_denied: Callable[[str], bool]) -> None:
+        """`is_denied` says whether a `deny` rule matches a name."""
+        self._is_denied = is_denied
+        self._functions: dict[str, Json] = {}
+        self.by_function: dict[str, ClientTool] = {}
+        self.hosted: dict[str, Hosted] = {}
+        self.notes: dict[str, None] = {}
+
+    def add(self, holder: Json, where: str = "") -> list[str]:
+        """Declare the `tools` of a request or an item. Returns the names that the model sees."""
+        names: list[str] = []
+        for position, tool in enumerate(fields.objects(holder, "tools", where)):
+            names += self._add(tool, f"{where}tools[{position}].")
+        return names
+
+    def chat_fields(self, body: Json) -> Json:
+        """The request's tool fields. Defaults are left out, as some servers refuse them."""
+        choice = self._choice(body.get("tool_choice"))
+        chat: Json = {} if choice == "auto" else {"tool_choice": choice}
+        if self._functions:
+            chat["tools"] = [{"type": "function", "function": each} for each in self._functions.values()]
+        if fields.optional(body, "parallel_tool_calls", bool) is False:
+            chat["parallel_tool_calls"] = False
+        return chat
+
+    def chat_call(self, item: Json, where: str) -> Json:
+        """A call that the client sends back."""
+        call_id = fields.required(item, "call_id", str, where)
+        if item["type"] == "tool_search_call":
+            return ToolCall(call_id, _TOOL_SEARCH, _json(item.get("arguments") or {})).as_json()
+        if item["type"] == "custom_tool_call":
+            arguments = _json({"input": fields.required(item, "input", str, where)})
+        else:
+            arguments = fields.required(item, "arguments", str, where) or "{}"
+        return ToolCall(call_id, self._named_by(item, where), arguments).as_json()
+
+    def _add(self, tool: Json, where: str) -> list[str]:
+        kind = fields.required(tool, "type", str, where)
+        if kind == "namespace":
+            namespace = fields.required(tool, "name", str, where)
+            about = (fields.optional(tool, "description", str, where) or "")[:_MAX_NAMESPACE_DESCRIPTION]
+            return [
+                self._declare(member, f"{where}tools[{position}].", namespace, about)
+                for position, member in enumerate(fields.objects(tool, "tools", where))
+            ]
+        if ours := hosted_as(tool):
+            self.hosted[ours] = read_hosted(kind, tool, where)
+            if tool.get("external_web_access") is False:
+                self.notes["`external_web_access: false` has no effect: searches and pages are live."] = None
+            if "image" in fields.strings(tool, "search_content_types", where):
+                self.notes["`search_content_types` has no effect: results are text."] = None
+            return []
+        if kind == _TOOL_SEARCH and tool.get("execution") != "client":
+            self.notes["`tool_search` is not needed: deferred tools are all loaded."] = None
+            return []
+        return [self._declare(tool, where)]
+
+    def _declare(self, tool: Json, where: str, namespace: str | None = None, about: str = "") -> str:
+        kind = fields.required(tool, "type", str, where)
+        if kind not in ("function", "custom", _TOOL_SEARCH):
+            raise unsupported(
+                f"{where}type", f"the `{kind}` tool", "Use function, custom or web_search tools."
+            )
+        name = kind if kind == _TOOL_SEARCH else fields.required(tool, "name", str, where)
+        paragraphs = [about, fields.optional(tool, "description", str, where)]
+        parameters = fields.optional(tool, "parameters", dict, where) or {"type": "object", "properties": {}}
+        if kind == "custom":
+            paragraphs.append(_grammar(tool, where))
+            parameters = _FREE_TEXT
+
+        declared, seen_as = ClientTool(kind, name, namespace), self._function_name(name, namespace)
+        if not name:
+            raise fields.wrong(f"{where}name", "a name")
+        if self.by_function.setdefault(seen_as, declared) != declared and not self._is_denied(seen_as):
+            raise fields.wrong(f"{where}name", f"unique, but another tool is also called {seen_as[:100]}")
+        function = self._functions[seen_as] = {"name": seen_as, "parameters": parameters}
+        if description := "\n\n".join(filter(None, paragraphs)):
+            function["description"] = description
+        if fields.optional(tool, "strict", bool, where):
+            function["strict"] = True
+        return seen_as
+
+    def _named_by(self, holder: Json, where: str) -> str:
+        name = fields.required(holder, "name", str, where)
+        return self._function_name(name, fields.optional(holder, "namespace", str, where))
+
+    def _function_name(self, name: str, namespace: str | None) -> str:
+        # A denied tool keeps its bare name, so that a namespace cannot hide it from the policy.
+        if not namespace or namespace == _DEFAULT_NAMESPACE or self._is_denied(name):
+            return name
+        joined = f"{namespace.removesuffix('__')}__{name}"
+        if self._is_denied(joined):
+            return joined
+        if len(joined) > _MAX_NAME:
+            joined = f"{joined[: _MAX_NAME - 9]}_{sha256(joined.encode()).hexdigest()[:8]}"
+        return _NOT_IN_A_NAME.sub("_", joined)
+
+    def _choice(self, choice: object) -> Json | str:
+        if choice is None or choice in ("auto", "none", "required"):
+            return str(choice or "auto")
+        if not isinstance(choice, dict):
+            raise fields.wrong("tool_choice", "auto, none, required or an object")
+        if choice.get("type") != "allowed_tools":
+            return {"type": "function", "function": {"name": self._chosen(choice, "tool_choice.")}}
+        if (mode := choice.get("mode") or "auto") not in ("auto", "required"):
+            raise fields.wrong("tool_choice.mode", "auto or required")
+        listed = fields.objects(choice, "tools", "tool_choice.")
+        allowed = {self._chosen(each, "tool_choice.tools[].") for each in listed}
+        self._functions = {name: each for name, each in self._functions.items() if name in allowed}
+        return str(mode) if allowed else "none"
+
+    def _chosen(self, choice: Json, where: str) -> str:
+        kind = fields.required(choice, "type", str, where)
+        if ours := hosted_as(choice):
+            return ours
+        if kind not in ("function", "custom"):
+            raise unsupported(
+                f"{where}type", f"the `{kind}` tool", "Choose a function, custom or search tool."
+            )
+        name = self._named_by(choice, where)
+        if name in self.by_function or name in GATEWAY_TOOLS:
+            return name
+        in_a_namespace = [seen_as for seen_as, tool in self.by_function.items() if tool.name == name]
+        if len(in_a_namespace) != 1:
+            raise fields.wrong(f"{where}name", "the name of one tool in `tools`")
+        return in_a_namespace[0]
+
+
+def free_text(arguments: str) -> str:
+    """A custom tool's input. Models also write it bare, or under a name of their own."""
+    value = parse(arguments)
+    if isinstance(value, dict):
+        value = next(iter(value.values())) if len(value) == 1 else value.get("input")
+    return value if isinstance(value, str) else arguments
+
+
+def _grammar(tool: Json, where: str) -> str | None:
+    form = fields.optional(tool, "format", dict, where) or {}
+    if form.get("type") != "grammar":
+        return None
+    syntax, definition = (fields.required(form, n, str, f"{where}format.") for n in ("syntax", "definition"))
+    return f"`input` must match this {syntax} grammar:\n{definition}"
+
+
+def _json(value: object) -> str:
+    return orjson.dumps(value).decode()
