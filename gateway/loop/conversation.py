@@ -1,5 +1,6 @@
 """All that outlives a request: read from the records of earlier turns, and written for the next."""
 
+import asyncio
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import islice
@@ -43,13 +44,13 @@ class Conversation:
     async def restore(self) -> list[Json | Exchange] | None:
         """The history with earlier turns' exchanges put back, or None when it has none."""
         messages = self._ask.messages
-        answers = [at for at, message in enumerate(messages) if message["role"] == "assistant"][
-            -_TURNS_SOUGHT:
-        ]
-        if not answers:
+        last_answer = next(
+            (at for at in reversed(range(len(messages))) if messages[at]["role"] == "assistant"), None
+        )
+        if last_answer is None:
             return None
-        records = await self._find(answers)
-        latest = records.get(answers[-1])
+        records = await self._find_records()
+        latest = records.get(last_answer)
         # What we have no record of may have come from the web, and so may a client tool's result.
         self.seen_web_text = not latest or latest.seen_web_text or any(m["role"] == "tool" for m in messages)
         for record in records.values():
@@ -84,9 +85,17 @@ class Conversation:
             )
         if len(stored := record.encode()) > _MAX_RECORD_BYTES:
             stored = replace(record, exchanges=[]).encode()
-        await self._store.put(self._scope, self._hash.key_after(answer), stored, self._settings.hours * 3600)
+        entries = (self._hash.key_after(answer), stored), (self._hash.opening_key(), b"1")
+        await asyncio.gather(
+            *(self._store.put(self._scope, *entry, self._settings.hours * 3600) for entry in entries)
+        )
 
-    async def _find(self, positions: list[int]) -> dict[int, TurnRecord]:
+    async def _find_records(self) -> dict[int, TurnRecord]:
+        # Most chats have no record, and one look-up tells so without hashing the whole history.
+        if not await self._store.get(self._scope, self._hash.opening_key()):
+            return {}
+        answers = [at for at, message in enumerate(self._ask.messages) if message["role"] == "assistant"]
+        positions = answers[-_TURNS_SOUGHT:]
         stored = await self._store.get_many(self._scope, self._hash.keys_at(positions))
         return {at: TurnRecord.decode(found) for at, found in zip(positions, stored, strict=True) if found}
 

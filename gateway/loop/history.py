@@ -13,8 +13,14 @@ class HistoryHash:
 
     def __init__(self, messages: list[Json], user: str | None) -> None:
         self._messages = messages
-        self._hash = sha256(orjson.dumps(user))
+        self._user = orjson.dumps(user)
+        self._hash = sha256(self._user)
         self._hashed = 0
+
+    def opening_key(self) -> str:
+        """Shared by all turns of a chat, and cheap however long that is. Unrelated chats may share it too."""
+        question = next((message for message in self._messages if message["role"] == "user"), {})
+        return f"chat:{sha256(self._user + text_of(question).strip()[:4000].encode()).hexdigest()}"
 
     def keys_at(self, positions: Collection[int]) -> list[str]:
         """The key of the history up to and including each position, in rising order."""
@@ -37,14 +43,13 @@ class HistoryHash:
 
 
 def _essence(message: Json) -> bytes:
+    """Text is led by its length, so that no two histories run together into the same bytes."""
     role, text = message["role"], text_of(message)
     if role == "assistant":
         text = text.rpartition("</think>")[2]  # chat apps drop inline reasoning
-    parts = message.get("content")
-    attachments = [
-        {name: value for name, value in part.items() if name != "cache_control"}
-        for part in (parts if isinstance(parts, list) else ())
-        if "text" not in part
-    ]
-    call_ids = [call.get("id") for call in message.get("tool_calls") or ()]
-    return orjson.dumps([role, text.strip(), attachments, call_ids], option=orjson.OPT_SORT_KEYS)
+    text = text.strip()
+    essence = f"{len(role)}:{role}{len(text)}:{text}".encode()
+    others = [call.get("id") for call in message.get("tool_calls") or ()]
+    if isinstance(parts := message.get("content"), list):
+        others += [part | {"cache_control": None} for part in parts if "text" not in part]
+    return essence + orjson.dumps(others, option=orjson.OPT_SORT_KEYS) if others else essence
