@@ -1,5 +1,6 @@
 """A Messages request as the loop's ask."""
 
+import re
 from dataclasses import dataclass
 
 from gateway.api import fields
@@ -14,7 +15,6 @@ from gateway.loop.ask import Ask
 from gateway.loop.fitting import estimate_tokens
 from gateway.messages import Json
 from gateway.upstream.models import Model, Models
-from policies.domains import host_of
 
 _TRANSLATED = frozenset(
     """
@@ -27,7 +27,7 @@ _REFUSED = ("compaction", "container", "inference_geo", "mcp_servers", "resumpti
 _EFFORTS = {"low": "low", "medium": "medium", "high": None, "xhigh": "high", "max": "high"}
 """`high` is Anthropic's default and Claude Code always sends it, so it leaves a model at its own default."""
 _EFFORT_BY_BUDGET = ((16_384, "high"), (4096, "medium"), (0, "low"))
-_OPENAI_HOSTS = ("api.openai.com", ".openai.azure.com")
+_OPENAI_URL = re.compile(r"https://(?:[\w.-]+\.)?(?:api\.openai|openai\.azure)\.com(?:[:/]|$)", re.IGNORECASE)
 
 
 @dataclass(slots=True)
@@ -51,9 +51,9 @@ def translate(body: Json, models: Models) -> Translation:
     thinking = fields.optional(body, "thinking", dict) or {}
     output = fields.optional(body, "output_config", dict) or {}
     unapplied += [f"output_config.{name}" for name in output if name not in ("effort", "format")]
-    chat |= (
-        _sampling(body) | _format(body, output, dialect) | _reasoning(thinking, output, dialect, unapplied)
-    )
+    chat |= _sampling(body) | _format(body, output, dialect)
+    if thinking or output:
+        chat |= _reasoning(thinking, output, dialect, unapplied)
     if model and (cap := fields.count(body, "max_tokens")) is not None:
         chat |= _cap(cap, chat, model)
 
@@ -94,7 +94,7 @@ def _cap(cap: int, chat: Json, model: Model) -> Json:
     if window and estimate_tokens(chat["messages"], chat.get("tools")) + cap > window:
         return {}  # the window is then the limit; vLLM would refuse a cap beyond it
     # OpenAI's reasoning models refuse the old name, and several other servers do not know the new one.
-    is_openai = host_of(settings.base_url or "").endswith(_OPENAI_HOSTS)
+    is_openai = _OPENAI_URL.match(settings.base_url or "")
     return {"max_completion_tokens" if is_openai else "max_tokens": cap}
 
 

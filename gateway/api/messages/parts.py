@@ -1,25 +1,24 @@
 """The blocks that a user or a tool sends, as chat content parts."""
 
-from collections.abc import Iterator
-
 from gateway.api import fields
 from gateway.api.messages.dialect import Dialect
 from gateway.errors import BadRequest
 from gateway.messages import Json
 
 
-def blocks_in(holder: Json, name: str, where: str) -> Iterator[tuple[Json, str]]:
+def blocks_in(holder: Json, name: str, where: str) -> list[tuple[Json, str]]:
     """Each block, with its path. A string stands for one text block."""
     content = holder.get(name)
     if type(content) is str:
-        yield text_part(content), f"{where}{name}."
-        return
+        return [(text_part(content), f"{where}{name}.")]
     if type(content) is not list:
         raise fields.wrong(where + name, "a string or an array of blocks")
-    for position, block in enumerate(fields.objects(holder, name, where)):
-        path = f"{where}{name}[{position}]."
-        fields.required(block, "type", str, path)
-        yield block, path
+    blocks = []
+    for position, block in enumerate(content):
+        if type(block) is not dict or type(block.get("type")) is not str:
+            raise fields.wrong(f"{where}{name}[{position}]", "an object with a `type`")
+        blocks.append((block, f"{where}{name}[{position}]."))
+    return blocks
 
 
 def parts_of(block: Json, where: str, dialect: Dialect) -> list[Json]:
@@ -52,8 +51,9 @@ def text_part(text: str) -> Json:
 
 
 def cache_mark(holder: Json, where: str, dialect: Dialect) -> Json:
-    mark = fields.optional(holder, "cache_control", dict, where)
-    return {"cache_control": mark} if mark and dialect is not Dialect.PLAIN else {}
+    if holder.get("cache_control") is None or dialect is Dialect.PLAIN:
+        return {}
+    return {"cache_control": fields.required(holder, "cache_control", dict, where)}
 
 
 def untranslatable(holder: Json, where: str, advice: str = "Remove it.") -> BadRequest:

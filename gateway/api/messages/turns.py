@@ -1,7 +1,5 @@
 """The system prompt and the turns of a request, as chat messages."""
 
-from collections.abc import Iterator
-
 import orjson
 
 from gateway.api import fields
@@ -11,7 +9,6 @@ from gateway.api.messages.replay import Replay
 from gateway.api.messages.toolset import Toolset
 from gateway.loop.ask import PastCall
 from gateway.messages import Json
-from gateway.upstream.calls import ToolCall
 
 _BILLING_LINE = "x-anthropic-billing-header:"
 """Claude Code's. It varies between requests, which would defeat prompt caches and conversation records."""
@@ -36,15 +33,18 @@ class Turns:
             (last["content"][-1] if has_parts else last).update(mark)
 
     def _add_system_prompt(self, body: Json) -> None:
-        parts = []
-        for block, where in blocks_in(body, "system", ""):
-            if block["type"] != "text":
-                raise untranslatable(block, where)
-            if (text := fields.required(block, "text", str, where)).startswith(_BILLING_LINE):
-                block["text"] = text.partition("\n")[2]
-            parts += parts_of(block, where, self._dialect)
-        if parts:
-            self.messages.append({"role": "system", "content": content_of(parts, self._dialect)})
+        if type(prompt := body["system"]) is str:
+            content: str | list[Json] = _unbilled(prompt)
+        else:
+            parts = []
+            for block, where in blocks_in(body, "system", ""):
+                if block["type"] != "text":
+                    raise untranslatable(block, where)
+                block["text"] = _unbilled(fields.required(block, "text", str, where))
+                parts += parts_of(block, where, self._dialect)
+            content = content_of(parts, self._dialect)
+        if content:
+            self.messages.append({"role": "system", "content": content})
 
     def _add_turns(self) -> None:
         """Neighbouring messages from one side are one turn."""
@@ -63,9 +63,11 @@ class Turns:
                 self._add_client_turn(range(start, end))
             start = end
 
-    def _blocks(self, positions: range) -> Iterator[tuple[Json, str]]:
+    def _blocks(self, positions: range) -> list[tuple[Json, str]]:
+        blocks = []
         for position in positions:
-            yield from blocks_in(self._given[position], "content", f"messages[{position}].")
+            blocks += blocks_in(self._given[position], "content", f"messages[{position}].")
+        return blocks
 
     def _add_assistant_turn(self, positions: range) -> None:
         """One message, with the very text and call ids that the loop said: they find the turn's record."""
@@ -76,7 +78,7 @@ class Turns:
         for block, where in self._blocks(positions):
             kind, mark = block["type"], cache_mark(block, where, self._dialect)
             if kind == "tool_use":
-                calls.append(self._call(block, where) | mark)
+                calls.append(_call(block, where) | mark)
             elif kind == "text":
                 texts.append(fields.required(block, "text", str, where))
                 message |= mark
@@ -96,11 +98,6 @@ class Turns:
             self.replayed[len(self.messages)] = replay.calls
         self.messages.append(message)
 
-    def _call(self, block: Json, where: str) -> Json:
-        name = fields.required(block, "name", str, where)
-        arguments = orjson.dumps(fields.required(block, "input", dict, where)).decode()
-        return ToolCall(fields.required(block, "id", str, where), name, arguments).as_json()
-
     def _add_client_turn(self, positions: range) -> None:
         """The tool results come first, as chat wants them straight after their calls."""
         results: list[Json] = []
@@ -109,8 +106,11 @@ class Turns:
             message, where = self._given[position], f"messages[{position}]."
             if message.get("role") == "system":
                 # Many chat templates refuse a late system message, and some a user's after a tool's.
-                host = results[-1]["content"] if results and not parts else parts
-                host += self._reminders(message, where, is_current=positions.stop == len(self._given))
+                reminders = self._reminders(message, where, is_current=positions.stop == len(self._given))
+                if results and not parts:
+                    _extend(results[-1], reminders)
+                else:
+                    parts += reminders
             elif message.get("role") != "user":
                 raise fields.wrong(f"{where}role", "`user`, `assistant` or `system`")
             else:
@@ -120,14 +120,21 @@ class Turns:
                     else:
                         parts += parts_of(block, path, self._dialect)
         for result in results:
-            result["content"] = content_of(result["content"], self._dialect)
+            if type(result["content"]) is list:
+                result["content"] = content_of(result["content"], self._dialect)
         self.messages += results
         if parts or not results:
             self.messages.append({"role": "user", "content": content_of(parts, self._dialect)})
 
     def _result(self, block: Json, where: str, users_parts: list[Json]) -> Json:
+        call_id, content = fields.required(block, "tool_use_id", str, where), block.get("content")
+        if type(content) is not str or block.get("is_error"):
+            content = self._result_parts(block, where, users_parts)
+        mark = cache_mark(block, where, self._dialect)
+        return {"role": "tool", "tool_call_id": call_id, "content": content, **mark}
+
+    def _result_parts(self, block: Json, where: str, users_parts: list[Json]) -> list[Json]:
         """Only Claude takes attachments from a tool. For other models they move to `users_parts`."""
-        call_id = fields.required(block, "tool_use_id", str, where)
         parts = [text_part("Error:")] if fields.optional(block, "is_error", bool, where) else []
         for inner, path in blocks_in(block, "content", where) if block.get("content") is not None else ():
             if inner["type"] == "tool_reference":
@@ -137,10 +144,9 @@ class Turns:
             else:
                 parts += parts_of(inner, path, self._dialect)
         if self._dialect is not Dialect.CLAUDE and (attached := [p for p in parts if "text" not in p]):
-            users_parts += [text_part(f"Attached to the result of call {call_id}:"), *attached]
+            users_parts += [text_part(f"Attached to the result of call {block['tool_use_id']}:"), *attached]
             parts = [*(part for part in parts if "text" in part), text_part("Its attachments follow.")]
-        mark = cache_mark(block, where, self._dialect)
-        return {"role": "tool", "tool_call_id": call_id, "content": parts, **mark}
+        return parts
 
     def _reminders(self, message: Json, where: str, *, is_current: bool) -> list[Json]:
         parts = []
@@ -151,6 +157,22 @@ class Turns:
                 text = f"<system-reminder>\n{fields.required(block, 'text', str, path)}\n</system-reminder>"
                 parts.append(text_part(text) | cache_mark(block, path, self._dialect))
         return parts
+
+
+def _extend(result: Json, parts: list[Json]) -> None:
+    if type(text := result["content"]) is str:
+        result["content"] = [text_part(text)] if text else []
+    result["content"] += parts
+
+
+def _unbilled(text: str) -> str:
+    return text.partition("\n")[2] if text.startswith(_BILLING_LINE) else text
+
+
+def _call(block: Json, where: str) -> Json:
+    arguments = orjson.dumps(fields.required(block, "input", dict, where)).decode()
+    function = {"name": fields.required(block, "name", str, where), "arguments": arguments}
+    return {"id": fields.required(block, "id", str, where), "type": "function", "function": function}
 
 
 def _signed(block: Json, where: str) -> list[Json]:

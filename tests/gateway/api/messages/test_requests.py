@@ -1,5 +1,6 @@
 """What an OpenAI-compatible model is sent, and what is refused."""
 
+import asyncio
 import json
 import random
 
@@ -232,14 +233,19 @@ async def test_no_value_in_any_place_fails_the_gateway(client, model, web):
     }
     values = [None, True, -1, 1.5, "", "x", "seekgate:é", [], [None], [{}], {}, {"type": []}]
     chance, statuses = random.Random(1), set()
-    for position in range(len(list(places(valid)))):
-        for value in chance.sample(values, 3):
-            body = json.loads(json.dumps(valid))
-            holder, key = list(places(body))[position]
-            holder[key] = value
-            model.script(says("Yes."), says("Yes."))
-            path = chance.choice(["/v1/messages", "/v1/messages/count_tokens"])
-            response = await client.gateway.http.post(path, json=body)
-            assert response.status_code in (200, 400, 404), (key, value)
-            statuses.add(response.status_code)
+
+    async def try_at(position, value, path):
+        body = json.loads(json.dumps(valid))
+        holder, key = list(places(body))[position]
+        holder[key] = value
+        model.script(says("Yes."), says("Yes."))
+        response = await client.gateway.http.post(path, json=body)
+        assert response.status_code in (200, 400, 404), (key, value)
+        statuses.add(response.status_code)
+
+    paths = ["/v1/messages", "/v1/messages/count_tokens"]
+    positions = range(len(list(places(valid))))
+    cases = [(at, value, chance.choice(paths)) for at in positions for value in chance.sample(values, 3)]
+    for first in range(0, len(cases), 12):
+        await asyncio.gather(*(try_at(*case) for case in cases[first : first + 12]))
     assert statuses >= {200, 400}
