@@ -16,7 +16,7 @@ from benchmarks.harness import servers
 from benchmarks.harness.processes import SetupError, exit_on_sigterm
 from demo import model, search
 
-# So small a model searches dependably only when it is told to.
+# So small a model calls a function dependably only when it is told to.
 _PREFIX = "Search the web: "
 _QUESTION = "What is the weather on Skerry Island today?"
 
@@ -30,10 +30,11 @@ def main() -> None:
         help="keep the model's stock template, which cannot call functions, and use `tool_calling: prompt`",
     )
     options = parser.parse_args()
+    question = options.question if options.prompt_tools else _PREFIX + options.question
     exit_on_sigterm()
     with contextlib.ExitStack() as stack:
         url = _start_all(stack, "prompt" if options.prompt_tools else "native")
-        ask(openai.OpenAI(base_url=f"{url}/v1", api_key="unused", max_retries=0), options.question)
+        ask(openai.OpenAI(base_url=f"{url}/v1", api_key="unused", max_retries=0), question)
 
 
 def _start_all(stack: contextlib.ExitStack, tool_calling: str) -> str:
@@ -55,10 +56,10 @@ def _start_all(stack: contextlib.ExitStack, tool_calling: str) -> str:
 
 
 def ask(client: openai.OpenAI, question: str) -> None:
-    print(f"\n> {_PREFIX}{question}\n", flush=True)
+    print(f"\n> {question}\n", flush=True)
     stream = client.chat.completions.create(
         model=model.NAME,
-        messages=[{"role": "user", "content": _PREFIX + question}],
+        messages=[{"role": "user", "content": question}],
         temperature=0,
         max_tokens=160,
         stream=True,
