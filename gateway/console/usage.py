@@ -1,5 +1,6 @@
 """Usage by team as series for plots, and how near each team is to its limits."""
 
+import asyncio
 import time
 from collections import defaultdict
 
@@ -28,7 +29,7 @@ async def report(request: Request) -> Json:
     return {
         "unit": unit,
         "periods": periods,
-        "series": _series(rows, unit, periods),
+        "series": await asyncio.to_thread(_series, rows, unit, periods),
         "limits": [{"team": team, **meters} for team, meters in use.items()],
     }
 

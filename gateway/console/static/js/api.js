@@ -58,9 +58,14 @@ async function sendSignedIn(path, options) {
 
 async function send(path, options, key) {
   // A header holds bytes, and the gateway reads them as UTF-8.
-  const headers = key ? { authorization: `Bearer ${String.fromCharCode(...new TextEncoder().encode(key))}` } : {};
+  const headers = key
+    ? { authorization: `Bearer ${String.fromCharCode(...new TextEncoder().encode(key))}` }
+    : {};
   const response = await fetch(new URL(path, BASE), { ...options, headers }).catch(() => {
-    throw new ApiError({ code: "unreachable", message: "The gateway does not answer. Check that it is running." });
+    throw new ApiError({
+      code: "unreachable",
+      message: "The gateway does not answer. Check that it is running.",
+    });
   });
   if (response.ok) return response;
   const { error } = await response.json().catch(() => ({}));

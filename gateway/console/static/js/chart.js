@@ -5,6 +5,8 @@ import { period } from "./format.js";
 
 const BAR_SHARE = 0.72;
 const TIME_LABELS = 5;
+const LIMIT_REACH = 10; // a line any further above the bars would flatten them
+const CORNER = { x: "100%", dy: -6 };
 
 /**
  * `series` are `{name, colour, values}`, with a value for each period. `limit` is `{value, label}`.
@@ -12,7 +14,9 @@ const TIME_LABELS = 5;
  */
 export function chart({ title, periods, series, format, axisFormat, least, limit }) {
   const totals = periods.map((_, at) => sum(series.map(({ values }) => values[at])));
-  const ticks = ticksUpTo(Math.max(...totals, limit?.value ?? 0), least);
+  const highest = Math.max(...totals);
+  const hasLine = limit && limit.value <= highest * LIMIT_REACH;
+  const ticks = ticksUpTo(hasLine ? Math.max(highest, limit.value) : highest, least);
   const scale = {
     slot: 100 / periods.length,
     height: (value) => (value / ticks.at(-1)) * 100,
@@ -26,7 +30,8 @@ export function chart({ title, periods, series, format, axisFormat, least, limit
     ticks.map((tick) => rule("grid", scale.y(tick), { x: -8, dy: 4 }, axisFormat(tick))),
     periods.map((_, at) => stack(series, at, scale)),
     timeLabels(periods, scale),
-    limit && rule("limit", scale.y(limit.value), { x: "100%", dy: -6 }, limit.label),
+    hasLine && rule("limit", scale.y(limit.value), CORNER, limit.label),
+    limit && !hasLine && svg("text", CORNER, limit.label),
   );
   const readout = h("div.readout", { "aria-live": "polite" });
   const label = `${title} over time. The left and right arrow keys read each period.`;
@@ -36,7 +41,9 @@ export function chart({ title, periods, series, format, axisFormat, least, limit
     cursor.setAttribute("x", percent(at * scale.slot));
     setVariables(readout, { x: percent((at + 0.5) * scale.slot) });
     readout.classList.toggle("before", at >= periods.length / 2);
-    const rows = series.map(({ name, colour, values }) => h("div", swatch(colour), h("span", name), h("b", format(values[at]))));
+    const rows = series.map(({ name, colour, values }) =>
+      h("div", swatch(colour), h("span", name), h("b", format(values[at]))),
+    );
     fill(readout, h("strong", `${period(periods[at])} UTC`), rows);
   });
   return h("figure.card.chart", h("figcaption", h("h2", title), h("b", format(sum(totals)))), plot);
@@ -63,7 +70,11 @@ function ticksUpTo(highest, least) {
 }
 
 function rule(kind, y, textPosition, text) {
-  return svg(`g.${kind}`, svg("line", { x1: 0, x2: "100%", y1: y, y2: y }), svg("text", { y, ...textPosition }, text));
+  return svg(
+    `g.${kind}`,
+    svg("line", { x1: 0, x2: "100%", y1: y, y2: y }),
+    svg("text", { y, ...textPosition }, text),
+  );
 }
 
 function stack(series, at, scale) {
@@ -74,7 +85,13 @@ function stack(series, at, scale) {
     .filter(({ values }) => values[at] > 0)
     .map(({ values, colour }) => {
       reached += values[at];
-      return svg("rect.bar", { x, width, y: scale.y(reached), height: percent(scale.height(values[at])), variables: { colour } });
+      return svg("rect.bar", {
+        x,
+        width,
+        y: scale.y(reached),
+        height: percent(scale.height(values[at])),
+        variables: { colour },
+      });
     });
 }
 

@@ -30,12 +30,23 @@ export function showFrame(overview, signOut) {
 
   const access = overview.has_admin_key
     ? h("button.quiet", { onclick: signOut }, icon("leave"), h("span", "Sign out"))
-    : h("p", "No keys are set, so anyone on this machine can open this. ", h("code", "seekgate keys make --admin"), " locks it.");
-  const side = h("aside.side", brand(), h("nav", { "aria-label": "Views" }, links), h("footer", themeButton(), access));
+    : h(
+        "p",
+        "No keys are set, so anyone on this machine can open this. ",
+        h("code", "seekgate keys make --admin"),
+        " locks it.",
+      );
+  const side = h(
+    "aside.side",
+    brand(),
+    h("nav", { "aria-label": "Views" }, links),
+    h("footer", themeButton(), access),
+  );
   fill(document.body, h("div.frame", side, main));
   window.onhashchange = () => {
     navigate();
-    main.focus();
+    main.focus({ preventScroll: true });
+    scrollTo(0, 0);
   };
   navigate();
 }

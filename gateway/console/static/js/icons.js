@@ -3,7 +3,8 @@
 import { h, svg } from "./dom.js";
 
 const PATHS = {
-  playground: "M5 4h14a2 2 0 0 1 2 2v9a2 2 0 0 1-2 2h-8l-5 4v-4H5a2 2 0 0 1-2-2V6a2 2 0 0 1 2-2M8 9h8M8 12.5h5",
+  playground:
+    "M5 4h14a2 2 0 0 1 2 2v9a2 2 0 0 1-2 2h-8l-5 4v-4H5a2 2 0 0 1-2-2V6a2 2 0 0 1 2-2M8 9h8M8 12.5h5",
   usage: "M4 20h16M7 16v-5M12 16V5M17 16V9",
   providers: "M3 12h4l3-7 4 14 3-7h4",
   policy: "M12 3l8 3v6c0 4-3 7.5-8 9-5-1.5-8-5-8-9V6zM9 12l2 2 4-4",

@@ -16,14 +16,27 @@ const LIMITS = [
 
 export function limitsTable(teams) {
   const rows = teams.map((meters) =>
-    h("tr", h("th", { scope: "row" }, meters.team), LIMITS.map(([name, , format]) => h("td", meter(meters[name], format)))),
+    h(
+      "tr",
+      h("th", { scope: "row" }, meters.team),
+      LIMITS.map(([name, , format]) => h("td", meter(meters[name], format))),
+    ),
   );
-  return h("section.limits", h("h2", "Limits"), table("Limits", ["Team", ...LIMITS.map(([, label]) => label)], rows));
+  return h(
+    "section.limits",
+    h("h2", "Limits"),
+    table("Limits", ["Team", ...LIMITS.map(([, label]) => label)], rows),
+  );
 }
 
 function meter({ used, limit }, format) {
-  if (limit === null) return used === null ? h("span.faint", "no limit") : [format(used), h("span.faint", " · no limit")];
+  if (limit === null)
+    return used === null ? h("span.faint", "no limit") : [format(used), h("span.faint", " · no limit")];
   const share = used >= limit ? 1 : used / limit;
   const tone = share === 1 ? "bad" : share >= NEAR ? "warn" : "accent";
-  return [format(used), h("span.faint", ` of ${format(limit)}`), h("div.meter", { "data-tone": tone, variables: { share } })];
+  return [
+    format(used),
+    h("span.faint", ` of ${format(limit)}`),
+    h("div.meter", { "data-tone": tone, variables: { share } }),
+  ];
 }

@@ -16,10 +16,10 @@ const INLINE = new RegExp(
     /\\(?<escaped>[!-/:-@[-`{-~])/,
     /`(?<code>[^`\n]+)`/,
     /!?\[(?<label>(?:\\.|[^[\]\\\n]|\[[^[\]\n]*\]){0,500})\]\(<?(?<target>(?:[^\s()<>]|\([^\s()]*\)){1,2000})>?(?: "[^"\n]*")?\)/,
-    /\*\*(?<strong>\S.{0,1000}?)\*\*/,
+    /\*\*(?<strong>\S.{0,1000}?)\*\*(?!\*)/,
     /\*(?<emphasis>[^\s*][^*\n]*)(?<!\s)\*/,
     /\b_(?<underscored>[^\s_][^_\n]*)_\b/,
-    /(?<bare>https?:\/\/[^\s<>()]*[^\s<>().,;:!?'"*\]])/,
+    /(?<bare>https?:\/\/(?:[^\s<>()]|\([^\s<>()]*\)){1,2000}(?<![.,;:!?'"*\]]))/,
   ]
     .map((pattern) => pattern.source)
     .join("|"),
@@ -52,13 +52,20 @@ function block(reader, depth) {
   const line = reader.peek();
   if (FENCE.test(line)) return fenced(reader);
   if (HEADING.test(line)) return h("h3", inline(reader.next().replace(HEADING, "")));
-  if (RULE.test(line)) return reader.next() && h("hr");
+  if (RULE.test(line)) return rule(reader);
   if (QUOTE.test(line)) return quotation(reader, depth);
   if (ITEM.test(line)) return list(reader, depth);
   if (startsTable(reader)) return table(reader);
   const continues = (each) =>
-    each.trim() && !startsTable(reader) && ![FENCE, HEADING, RULE, QUOTE, ITEM].some((mark) => mark.test(each));
+    each.trim() &&
+    !startsTable(reader) &&
+    ![FENCE, HEADING, RULE, QUOTE, ITEM].some((mark) => mark.test(each));
   return h("p", inline([reader.next(), ...reader.takeWhile(continues)].join("\n")));
+}
+
+function rule(reader) {
+  reader.next();
+  return h("hr");
 }
 
 function fenced(reader) {
@@ -80,11 +87,16 @@ function list(reader, depth) {
   while ((marker = ITEM.exec(reader.peek())) && !marker[1] === !start) {
     const width = marker[0].length;
     const first = reader.next().slice(width);
-    const rest = reader.takeWhile((line) => !line.trim() || line.search(/\S/) >= Math.min(width, marker[0].search(/\S/) + 2));
-    const unindented = rest.map((line) => line.slice(Math.min(width, line.search(/\S|$/))));
+    const least = indent(marker[0]) + 2;
+    const rest = reader.takeWhile((line) => !line.trim() || indent(line) >= least);
+    const unindented = rest.map((line) => line.slice(Math.min(width, indent(line))));
     items.push(h("li", blocks([first, ...unindented], depth + 1)));
   }
   return start ? h("ol", { start }, items) : h("ul", items);
+}
+
+function indent(line) {
+  return line.length - line.trimStart().length;
 }
 
 function startsTable(reader) {
@@ -93,7 +105,14 @@ function startsTable(reader) {
 
 function table(reader) {
   const row = (tag, line) =>
-    h("tr", line.trim().replace(/^\||\|$/g, "").split(/(?<!\\)\|/).map((cell) => h(tag, inline(cell.trim()))));
+    h(
+      "tr",
+      line
+        .trim()
+        .replace(/^\||\|$/g, "")
+        .split(/(?<!\\)\|/)
+        .map((cell) => h(tag, inline(cell.trim()))),
+    );
   const head = row("th", reader.next());
   reader.next();
   const body = reader.takeWhile((line) => line.includes("|")).map((line) => row("td", line));

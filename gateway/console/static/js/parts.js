@@ -36,17 +36,34 @@ export function emptyState(iconName, title, text, ...actions) {
 }
 
 export function noTeams() {
-  return emptyState("policy", "No teams", ["Add one with ", h("code", "seekgate keys make --team NAME"), "."]);
+  return emptyState("policy", "No teams", [
+    "Add one with ",
+    h("code", "seekgate keys make --team NAME"),
+    ".",
+  ]);
 }
 
 export function facts(entries) {
-  return h("dl.facts", entries.map(([name, value]) => h("div", h("dt", name), h("dd", value))));
+  return h(
+    "dl.facts",
+    entries.map(([name, value]) => h("div", h("dt", name), h("dd", value))),
+  );
 }
 
 /** It can take focus, so that the arrow keys scroll it in a narrow window. */
 export function table(label, headings, rows) {
-  const head = h("thead", h("tr", headings.map((each) => h("th", { scope: "col" }, each))));
-  return h("div.card.table", { role: "region", "aria-label": label, tabindex: 0 }, h("table", head, h("tbody", rows)));
+  const head = h(
+    "thead",
+    h(
+      "tr",
+      headings.map((each) => h("th", { scope: "col" }, each)),
+    ),
+  );
+  return h(
+    "div.card.table",
+    { role: "region", "aria-label": label, tabindex: 0 },
+    h("table", head, h("tbody", rows)),
+  );
 }
 
 /** The providers that a call tried, in order. */

@@ -39,8 +39,16 @@ export function persona(overview, onTeamChange) {
   function showTools() {
     const granted = models.find(({ name }) => name === model.value)?.tools;
     if (!granted) fill(tools, models.length || hasPatterns ? null : "This team may use none of the models.");
-    else if (granted.length) fill(tools, granted.map((tool) => badge("plain", tool)));
-    else fill(tools, h("span", "No web tools with this team and model. ", h("a", { href: "#policy" }, "See why")));
+    else if (granted.length)
+      fill(
+        tools,
+        granted.map((tool) => badge("plain", tool)),
+      );
+    else
+      fill(
+        tools,
+        h("span", "No web tools with this team and model. ", h("a", { href: "#policy" }, "See why")),
+      );
   }
 
   async function chosen() {

@@ -3,11 +3,10 @@
 import { fill, h } from "./dom.js";
 import { emptyState } from "./parts.js";
 
-const REFRESH_MS = 10_000;
 const STORE_ADVICE = " Chats still work, and this view returns when the store does.";
 
 /** `load()` fetches the data, and `draw(data)` gives its nodes. */
-export function report(load, draw) {
+export function report(load, draw, everySeconds = 10) {
   const node = h("div.report", skeleton());
   let latest = 0;
   let drawn = null;
@@ -17,18 +16,22 @@ export function report(load, draw) {
     const mine = ++latest;
     clearTimeout(timer);
     node.setAttribute("aria-busy", "true");
-    const outcome = await load().then((data) => ({ data }), (error) => ({ error, message: error.message }));
+    const outcome = await load().then(
+      (data) => ({ data }),
+      (error) => ({ error, message: error.message }),
+    );
     if (mine !== latest) return;
     const fingerprint = JSON.stringify(outcome);
-    if (fingerprint !== drawn) fill(node, outcome.error ? failure(outcome.error, refresh) : draw(outcome.data));
+    if (fingerprint !== drawn)
+      fill(node, outcome.error ? failure(outcome.error, refresh) : draw(outcome.data));
     drawn = fingerprint;
     node.removeAttribute("aria-busy");
-    timer = setTimeout(refreshIfIdle, REFRESH_MS);
+    timer = setTimeout(refreshIfIdle, everySeconds * 1000);
   }
 
   function refreshIfIdle() {
     if (!node.isConnected) return;
-    if (document.hidden || isInUse(node)) timer = setTimeout(refreshIfIdle, REFRESH_MS);
+    if (document.hidden || isInUse(node)) timer = setTimeout(refreshIfIdle, everySeconds * 1000);
     else refresh();
   }
 

@@ -19,7 +19,13 @@ export class Timeline {
   #now = 0;
   #totals = { firstWord: null, input: null, output: null, spend: 0 };
 
-  node = h("section.card.timeline", { "aria-label": "Timeline" }, h("header", h("h2", "Timeline"), this.#state), this.#facts, this.#steps);
+  node = h(
+    "section.card.timeline",
+    { "aria-label": "Timeline" },
+    h("header", h("h2", "Timeline"), this.#state),
+    this.#facts,
+    this.#steps,
+  );
 
   constructor() {
     this.#draw();
@@ -64,7 +70,8 @@ export class Timeline {
     step.end(result.ms, toneOf(result.status));
     step.add(
       attempts(result),
-      result.status !== "ok" && h("p.problem", badge(toneOf(result.status), result.status), " ", result.error),
+      result.status !== "ok" &&
+        h("p.problem", badge(toneOf(result.status), result.status), " ", result.error),
       h(
         "details",
         h("summary", `${found}, ${plural(result.text.length, "character")} for the model`),
@@ -115,7 +122,15 @@ class Step {
   constructor(iconName, name, note, start) {
     this.#start = start;
     const title = h("div.title", h("b", name), h("span.note", note));
-    this.node = h("li.step.running", { "data-kind": iconName, variables: { start } }, icon(iconName), title, h("span.track", h("span")), this.#time, this.#body);
+    this.node = h(
+      "li.step.running",
+      { "data-kind": iconName, variables: { start } },
+      icon(iconName),
+      title,
+      h("span.track", h("span")),
+      this.#time,
+      this.#body,
+    );
   }
 
   add(...children) {
@@ -133,5 +148,8 @@ class Step {
 
 function describe({ query, ...others }) {
   const text = (value) => (typeof value === "string" ? value : JSON.stringify(value));
-  return [query != null && h("q", text(query)), Object.entries(others).map(([name, value]) => h("code", `${name}: ${text(value)}`))];
+  return [
+    query != null && h("q", text(query)),
+    Object.entries(others).map(([name, value]) => h("code", `${name}: ${text(value)}`)),
+  ];
 }

@@ -5,7 +5,10 @@ import { markdown } from "./markdown.js";
 import { badge, notice } from "./parts.js";
 import { Timeline } from "./timeline.js";
 
-const CUT_SHORT = { length: "The model ran out of tokens.", content_filter: "The model's content filter ended the answer." };
+const CUT_SHORT = {
+  length: "The model ran out of tokens.",
+  content_filter: "The model's content filter ended the answer.",
+};
 
 export class Turn {
   #timeline = new Timeline();
@@ -19,8 +22,8 @@ export class Turn {
   #frame = null;
 
   constructor(question) {
-    const talk = h("div.talk", h("h2.question", question), this.#reasoning, this.#answer, this.#notices, this.#sourceList);
-    this.node = h("article.turn", talk, this.#timeline.node);
+    const talk = h("div.talk", this.#reasoning, this.#answer, this.#notices, this.#sourceList);
+    this.node = h("article.turn", h("h2.question", question), this.#timeline.node, talk);
   }
 
   add(event) {
@@ -70,7 +73,12 @@ export class Turn {
   #listSources(sources) {
     for (const source of sources) this.#sources.set(source.url, source);
     const items = [...this.#sources.values()].map(({ url, title, isCited }) =>
-      h("li", link(url, title || url), h("span.host", webUrl(url)?.host), isCited && badge("accent", "cited")),
+      h(
+        "li",
+        link(url, title || url),
+        h("span.host", webUrl(url)?.host),
+        isCited && badge("accent", "cited"),
+      ),
     );
     fill(this.#sourceList, items.length > 0 && h("section.sources", h("h3", "Sources"), h("ol", items)));
   }

@@ -14,31 +14,50 @@ export function activity(overview) {
   const body = report(() => get("activity", { team: team.value, kind: kind.value }), draw);
   const team = select(overview.teams, body.refresh, "All teams");
   const kind = segments("Show", KINDS, "", body.refresh);
-  const top = heading("Activity", "The latest tool calls and refusals, newest first.", field("Team", team), kind.node);
+  const top = heading(
+    "Activity",
+    "The latest tool calls and refusals, newest first.",
+    field("Team", team),
+    kind.node,
+  );
   return { node: h("div.view.activity", top, body.node), refresh: body.refresh };
 }
 
 function draw({ records, audit, audit_content: hasContent }) {
   return [
-    !audit && notice("warn", "Nothing is being recorded, since ", h("code", "observability.audit"), " is off."),
+    !audit &&
+      notice("warn", "Nothing is being recorded, since ", h("code", "observability.audit"), " is off."),
     records.length ? table("Recent activity", HEADINGS, records.map(row)) : nothingRecorded(),
-    records.length > 0 && !hasContent && notice("plain", "Queries and URLs are recorded only with ", h("code", "observability.audit_content"), "."),
+    records.length > 0 &&
+      !hasContent &&
+      notice(
+        "plain",
+        "Queries and URLs are recorded only with ",
+        h("code", "observability.audit_content"),
+        ".",
+      ),
   ];
 }
 
 function row(record) {
   return h(
     "tr",
-    h("td", h("time", { datetime: record.time, title: record.request_id }, moment(record.time)), h("small", record.endpoint)),
-    h("td", h("b", record.team), h("small", record.user)),
+    h(
+      "td",
+      h("time", { datetime: record.time, title: record.request_id }, moment(record.time)),
+      h("small", record.endpoint),
+    ),
+    h("td", h("b", record.team), h("small", [record.model, record.user].filter(Boolean).join(" · "))),
     record.kind === "refusal" ? refusal(record) : call(record),
   );
 }
 
 function call(record) {
-  const given = Object.entries(record.arguments ?? {}).map(([name, value]) => h("small", `${name}: ${value}`));
+  const given = Object.entries(record.arguments ?? {}).map(([name, value]) =>
+    h("small", `${name}: ${value}`),
+  );
   return [
-    h("td", h("code", record.tool), h("small", record.model), given),
+    h("td", h("code", record.tool), given),
     h("td", badge(toneOf(record.status), record.status)),
     h("td", attempts(record)),
     h("td.number", duration(record.ms)),
@@ -46,10 +65,14 @@ function call(record) {
   ];
 }
 
-function refusal({ what, model, reason }) {
-  return [h("td", h("code", what), h("small", model)), h("td", badge("warn", "refused")), h("td", { colspan: 3 }, reason)];
+function refusal({ what, reason }) {
+  return [h("td", h("code", what)), h("td", badge("warn", "refused")), h("td", { colspan: 3 }, reason)];
 }
 
 function nothingRecorded() {
-  return emptyState("activity", "Nothing to show", "Each tool call, and each request that a policy or limit refuses, appears here.");
+  return emptyState(
+    "activity",
+    "Nothing to show",
+    "Each tool call, and each request that a policy or limit refuses, appears here.",
+  );
 }

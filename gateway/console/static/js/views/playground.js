@@ -46,7 +46,9 @@ export function playground(overview) {
   async function ask(question) {
     const turn = new Turn(question);
     const messages = [...history, { role: "user", content: question }];
-    const { signal } = (running = new AbortController());
+    const controller = new AbortController();
+    const { signal } = controller;
+    running = controller;
     turns.querySelector(".empty")?.remove();
     turns.append(turn.node);
     button.textContent = "Stop";
@@ -57,12 +59,14 @@ export function playground(overview) {
         signal.throwIfAborted();
         if (turns.isConnected && isNearEnd()) requestAnimationFrame(() => setTimeout(scrollToEnd));
         turn.add(event);
-        if (event.type === "done" && event.text) history = [...messages, { role: "assistant", content: event.text }];
+        if (event.type === "done" && event.text)
+          history = [...messages, { role: "assistant", content: event.text }];
       }
     } catch (error) {
       if (signal.aborted) turn.stop();
       else turn.fail(error);
     }
+    if (running !== controller) return; // a new chat has begun
     running = null;
     button.textContent = "Send";
   }
@@ -78,12 +82,19 @@ function welcome(ask) {
     "playground",
     "Ask something that needs the web",
     "Each round, call and provider appears as it happens. These are real requests: they count towards the team's usage.",
-    h("div.examples", EXAMPLES.map((text) => h("button", { onclick: () => ask(text) }, text))),
+    h(
+      "div.examples",
+      EXAMPLES.map((text) => h("button", { onclick: () => ask(text) }, text)),
+    ),
   );
 }
 
 function noModels() {
-  return emptyState("model", "No models", ["Add one under ", h("code", "models"), " in the config, and reload this page."]);
+  return emptyState("model", "No models", [
+    "Add one under ",
+    h("code", "models"),
+    " in the config, and reload this page.",
+  ]);
 }
 
 function isNearEnd() {

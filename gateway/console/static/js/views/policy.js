@@ -29,18 +29,31 @@ function draw({ tools, client_tool: brought, teams, unavailable }) {
   const headings = ["Team", ...[...tools, brought].filter(Boolean).map(toolName)];
   return [
     table("Tools by team", headings, teams.map(row)),
-    unavailable.length > 0 && notice("plain", `Not set up on this gateway, and so given to nobody: ${unavailable.join(", ")}.`),
+    unavailable.length > 0 &&
+      notice("plain", `Not set up on this gateway, and so given to nobody: ${unavailable.join(", ")}.`),
   ];
 }
 
 /** It may wrap after an underscore. */
 function toolName(name) {
-  return h("code", name.split(/(?<=_)/).map((part) => [part, h("wbr")]));
+  return h(
+    "code",
+    name.split(/(?<=_)/).map((part) => [part, h("wbr")]),
+  );
 }
 
 function row({ name, models, may_use_model: mayUse, cells }) {
-  const team = h("th", { scope: "row" }, name, h("small", models ? models.join(", ") || "no model" : "any model"));
-  const barred = h("td", { colspan: cells.length }, verdict("denied", "the team's models list leaves this model out"));
+  const team = h(
+    "th",
+    { scope: "row" },
+    name,
+    h("small", models ? models.join(", ") || "no model" : "any model"),
+  );
+  const barred = h(
+    "td",
+    { colspan: cells.length },
+    verdict("denied", "the team's models list leaves this model out"),
+  );
   return h("tr", team, mayUse ? cells.map((cell) => h("td", verdict(cell.verdict, cell.rule))) : barred);
 }
 

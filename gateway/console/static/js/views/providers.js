@@ -2,7 +2,7 @@
 
 import { get } from "../api.js";
 import { h } from "../dom.js";
-import { count, dollars, duration, moment, words } from "../format.js";
+import { count, dollars, duration, moment, plural, words } from "../format.js";
 import { badge, emptyState, facts, heading, notice, toneOf } from "../parts.js";
 import { report } from "../report.js";
 
@@ -60,17 +60,31 @@ function state({ cooldown_seconds: resting, calls, errors }) {
 }
 
 function cooldown({ cooldown_seconds: seconds, cooldown_reason: reason }) {
-  return `${CAUSES[reason] ?? words(reason)}. It is tried again in ${duration(seconds * 1000)}.`;
+  const wait =
+    seconds < 90 ? plural(Math.ceil(seconds), "second") : plural(Math.round(seconds / 60), "minute");
+  return `${CAUSES[reason] ?? words(reason)}, so it rests for another ${wait}.`;
 }
 
 function outcomes(counts) {
   return [
-    h("div.shares", counts.map(([name, share]) => h("span", { "data-tone": toneOf(name), variables: { share } }))),
-    h("div.badges", counts.map(([name, times]) => badge(toneOf(name), h("b", count(times)), ` ${words(name)}`))),
+    h(
+      "div.shares",
+      counts.map(([name, share]) => h("span", { "data-tone": toneOf(name), variables: { share } })),
+    ),
+    h(
+      "div.badges",
+      counts.map(([name, times]) => badge(toneOf(name), h("b", count(times)), ` ${words(name)}`)),
+    ),
   ];
 }
 
 function noProviders() {
-  const text = ["Searches have nowhere to go. List one under ", h("code", "providers"), " in the config; ", h("code", "seekgate providers"), " shows them all."];
+  const text = [
+    "Searches have nowhere to go. List one under ",
+    h("code", "providers"),
+    " in the config; ",
+    h("code", "seekgate providers"),
+    " shows them all.",
+  ];
   return emptyState("providers", "No providers", text);
 }

@@ -1,0 +1,26 @@
+import os
+
+import pytest
+
+from tests.gateway.console.browser import ADMIN_KEY, CHROMIUM, new_page
+
+
+@pytest.fixture
+def base_config(base_config):
+    return base_config | {"admin": {"keys": [ADMIN_KEY]}}
+
+
+@pytest.fixture
+async def page():
+    """Fails its test on a script error, a breach of the content policy or a request to another origin."""
+    if not CHROMIUM:
+        (pytest.fail if "CI" in os.environ else pytest.skip)("chromium is not installed")
+    faults, urls = [], []
+    async with new_page() as page:
+        page.on("pageerror", faults.append)
+        page.on("console", lambda line: "Content Security Policy" in line.text and faults.append(line.text))
+        page.on("request", lambda request: urls.append(request.url))
+        yield page
+    assert not faults
+    assert len({url.partition("/console")[0] for url in urls}) == 1
+    assert not [url for url in urls if ADMIN_KEY in url]
