@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from ruamel.yaml import YAML
+import yaml
 
 from benchmarks.harness.processes import HOST, Server, SetupError, free_port, run, serve
 from benchmarks.harness.report import progress
@@ -49,7 +49,7 @@ def start(folder: Path) -> Iterator[Server]:
 
 
 def _settings(port: int, index: Path) -> dict[str, Any]:
-    stock = YAML(typ="safe").load(_STOCK_SETTINGS)
+    stock = yaml.safe_load(_STOCK_SETTINGS.read_bytes())
     engine = {
         "name": "sample pages",
         "shortcut": "sample",

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from ruamel.yaml import YAML
+import yaml
 
 from benchmarks.harness.load import KEY
 from benchmarks.harness.processes import HOST, Server, SetupError, free_port, serve, serve_module
@@ -23,7 +23,7 @@ def stub(folder: Path) -> contextlib.AbstractContextManager[Server]:
 
 def write_yaml(path: Path, content: Mapping[str, Any]) -> Path:
     path.parent.mkdir(parents=True, exist_ok=True)
-    YAML().dump(content, path)
+    path.write_bytes(yaml.safe_dump(content, sort_keys=False, encoding="utf-8"))
     return path
 
 

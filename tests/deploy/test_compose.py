@@ -1,6 +1,6 @@
 from pathlib import Path
 
-from ruamel.yaml import YAML
+import yaml
 
 from gateway.config.loader import load_config
 
@@ -8,7 +8,7 @@ ROOT = Path(__file__).parents[2]
 
 
 def test_the_compose_file_gives_the_gateway_what_its_config_needs():
-    services = YAML(typ="safe").load(ROOT / "compose.yaml")["services"]
+    services = yaml.safe_load((ROOT / "compose.yaml").read_bytes())["services"]
     env = {name: f"value-of-{name}" for name in services["seekgate"]["environment"]}
     env["OPENAI_BASE_URL"] = "http://127.0.0.1:8000/v1"
 
