@@ -1,0 +1,41 @@
+"""`POST /mcp`: the caller's tools over MCP's streamable HTTP, with no session to keep."""
+
+import asyncio
+import importlib
+from functools import partial
+
+from starlette.routing import Route
+
+from gateway.api.endpoint import route
+from gateway.api.request import Request
+from gateway.api.tools import run_tool, toolbox
+from gateway.errors import ApiError
+from gateway.messages import Json
+from gateway.service import Service
+
+_SERVER_ERROR = -32000
+
+
+def routes(service: Service) -> list[Route]:
+    return [route(service, "POST", "/mcp", _Handler(), error_body=_error_body)]
+
+
+class _Handler:
+    def __init__(self) -> None:
+        self._has_sdk = False
+
+    async def __call__(self, request: Request) -> None:
+        body, tools = await request.body(), toolbox(request)
+        if not self._has_sdk:  # its import takes a second, which neither start-up nor the loop can spare
+            await asyncio.to_thread(importlib.import_module, "gateway.api.mcp_server")
+            self._has_sdk = True
+        from gateway.api.mcp_server import exchange, tool_server
+
+        server = tool_server(tools.schemas, partial(run_tool, request))
+        reply = await request.response.watching(exchange(server, request.scope, body))
+        await request.response.whole(bytes(reply.body), reply.content_type, reply.status)
+
+
+def _error_body(error: ApiError) -> Json:
+    details = {"code": _SERVER_ERROR, "message": error.message, "data": {"code": error.code}}
+    return {"jsonrpc": "2.0", "id": None, "error": details}
