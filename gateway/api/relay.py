@@ -1,0 +1,115 @@
+"""Embeddings, audio, images and moderations, passed to the upstream of the model that they name."""
+
+import re
+import time
+
+import aiohttp
+import orjson
+from starlette.routing import Route
+
+from gateway.api import fields
+from gateway.api.endpoint import route
+from gateway.api.relay_body import Body, JsonBody, read_body
+from gateway.api.relay_usage import UsageWatch
+from gateway.api.request import Request
+from gateway.api.response import Response
+from gateway.errors import ApiError, BadRequest
+from gateway.service import Service
+from gateway.upstream.direct import NETWORK_ERRORS, DirectUpstream
+from gateway.upstream.embeddings import LitellmEmbeddings
+from gateway.upstream.errors import UpstreamError
+from gateway.upstream.models import Model
+
+_PATHS = ("/v1/embeddings", "/v1/moderations", "/v1/audio/{rest:path}", "/v1/images/{rest:path}")
+_PLAIN_PATH = re.compile(r"(?:/[\w-]{1,100}){2,6}", re.ASCII)
+"""No dots, escapes or empty segments, so that no server can read it as another path."""
+_MAX_MODEL_NAME = 256
+
+
+def routes(service: Service) -> list[Route]:
+    return [route(service, "POST", path, relay) for path in _PATHS]
+
+
+async def relay(request: Request) -> None:
+    if not _PLAIN_PATH.fullmatch(request.scope["path"]):
+        raise ApiError(404, "not_found", "There is no such endpoint.")
+    path = request.scope["path"].removeprefix("/v1/")
+    body = await read_body(request)
+    name = _model_name(request, path, body)
+    visit = await request.admit(request.end_user(body.text("user")))
+    model = request.setup.engine.model_for(name, request.team, visit)
+    visit.model = model.name
+
+    watch, began = UsageWatch(), time.monotonic()
+    try:
+        ending = await request.response.watching(_send(request, model, path, body, watch))
+    except UpstreamError as error:
+        raise error.without(request.setup.models.secrets) from None
+    finally:
+        visit.round(model.name, watch.usage, time.monotonic() - began)
+    await request.response.write(ending, last=True)
+
+
+def _model_name(request: Request, path: str, body: Body) -> str:
+    """A request that names none goes to the model called after its endpoint, such as `moderations`."""
+    if name := body.text("model"):
+        if len(name) > _MAX_MODEL_NAME:
+            raise fields.wrong("model", f"a name of at most {_MAX_MODEL_NAME} characters")
+        return name
+    stand_in = path.partition("/")[0]
+    if request.setup.models.find(stand_in) and request.team.may_use(stand_in):
+        return stand_in
+    message = f"`model` is missing. Name one, or ask the operator for a default: a model called {stand_in}."
+    raise BadRequest(message, "model")
+
+
+async def _send(request: Request, model: Model, path: str, body: Body, watch: UsageWatch) -> bytes:
+    """Write the reply but for its last piece, which is returned: a client may hang up once it has that."""
+    upstream = model.upstream
+    if not isinstance(upstream, DirectUpstream):
+        return await _embed(request.response, model, path, body, watch)
+    # With a name from neither the client nor the operator, the upstream picks its own default.
+    name = model.upstream_name if body.text("model") or model.upstream_name != model.name else None
+    try:
+        async with await upstream.post(path, *body.encode(name)) as reply:
+            return await _pass_on(reply, request.response, watch)
+    except NETWORK_ERRORS as error:
+        raise upstream.failure(error) from error
+
+
+async def _pass_on(reply: aiohttp.ClientResponse, response: Response, watch: UsageWatch) -> bytes:
+    content_type = reply.headers.get("content-type", "application/octet-stream")
+    has_usage = "json" in content_type or "event-stream" in content_type
+    while True:
+        piece = await reply.content.readany()
+        if response.status is None:  # until now, a failure could still have its own status
+            await response.begin(content_type, reply.status, _headers(reply))
+        if has_usage:
+            watch.feed(piece)
+        if reply.content.at_eof():
+            return piece
+        await response.write(piece)
+
+
+def _headers(reply: aiohttp.ClientResponse) -> dict[str, str]:
+    headers = {"x-accel-buffering": "no"}
+    if disposition := reply.headers.get("content-disposition"):
+        headers["content-disposition"] = disposition
+    if reply.content_length is not None and "content-encoding" not in reply.headers:
+        headers["content-length"] = str(reply.content_length)
+    return headers
+
+
+async def _embed(response: Response, model: Model, path: str, body: Body, watch: UsageWatch) -> bytes:
+    if path != "embeddings" or not isinstance(body, JsonBody):
+        message = (
+            f"Model '{model.name}' is served through litellm, which relays only embeddings in JSON. "
+            "The operator can give it an OpenAI-compatible base_url instead."
+        )
+        raise ApiError(400, "unsupported_endpoint", message, param="model")
+    if not isinstance(body.values.get("input"), str | list):
+        raise fields.wrong("input", "a string or an array")
+    reply = await LitellmEmbeddings(model.settings).embed(model.upstream_name, body.values)
+    watch.usage = reply["usage"]
+    await response.begin("application/json", 200, {})
+    return orjson.dumps(reply)
