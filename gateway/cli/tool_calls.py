@@ -1,21 +1,21 @@
 """Running one tool from the command line."""
 
 import asyncio
-import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import typer
 
+from gateway.cli.in_process import running, visiting, without_models
 from gateway.cli.options import load, team_named
 from gateway.cli.output import CommandError, note, progress, say, say_json
-from gateway.config.access import TeamSettings
+from gateway.config.access import TeamSettings, ToolSettings
 from gateway.config.problems import suggest
 from gateway.config.schema import Config
+from gateway.errors import ApiError
 from gateway.teams import DEFAULT_TEAM, Team
-from toolkit.caller import Caller
-from toolkit.kit import Toolkit
+from gateway.toolbox import Toolbox, has_failed
 from toolkit.tools.base import Tool, ToolResult
 
 
@@ -30,37 +30,41 @@ def run_tool(
 ) -> None:
     """Print the result. `more` holds further arguments as NAME=VALUE."""
     given = {key: value for key, value in arguments.items() if value is not None}
-    config, _ = load(config_file)
-    caller = _caller(config, team, name)
+    config, path = load(config_file)
+    caller = _operator(config) if team is None else team_named(config, team)
     with progress(f"Running {name}"):
-        result = asyncio.run(_run(config, name, given, more, caller))
-    succeeded = result.status in ("ok", "degraded", "empty")
+        result = asyncio.run(_run(config, path, caller, name, given, more))
     if as_json:
         say_json(result.data)
     else:
-        (say if succeeded else note)(result.text)
-    if not succeeded:
+        (note if has_failed(result) else say)(result.text)
+    if has_failed(result):
         raise typer.Exit(2 if result.status == "invalid" else 1)
 
 
-def _caller(config: Config, team_name: str | None, tool: str) -> Caller:
-    """The operator needs no grant, but keeps to the top domain rules."""
-    if team_name is None:
-        return Team(DEFAULT_TEAM, TeamSettings(), config).caller(may_read_pages=True)
-    team = team_named(config, team_name)
-    decision = team.policy().explain(tool)
-    if not decision.allowed:
-        raise CommandError(f"Team {team.name} may not use {tool}: {decision.rule}")
-    return team.caller()
+def _operator(config: Config) -> Team:
+    """The operator needs no grant and has no limits, but keeps to the top domain rules."""
+    granting = config.model_copy(update={"tools": ToolSettings(profile="web")})
+    return Team(DEFAULT_TEAM, TeamSettings(), granting)
 
 
 async def _run(
-    config: Config, name: str, arguments: dict[str, Any], more: Sequence[str], caller: Caller
+    config: Config, path: Path | None, team: Team, name: str, arguments: dict[str, Any], more: Sequence[str]
 ) -> ToolResult:
-    async with Toolkit(config, os.environ) as toolkit:
+    async with running(without_models(config), path) as service:
+        toolkit = service.setup.toolkit
         for warning in toolkit.accounts.warnings:
             note(warning)
-        return await toolkit.run(name, arguments | _pairs(toolkit.tools[name], more), caller)
+        arguments |= _pairs(toolkit.tools[name], more)
+        try:
+            async with visiting(service, team, "cli") as visit:
+                return await Toolbox(toolkit, team).run(visit, name, arguments)
+        except ApiError as error:
+            if error.status != 403:
+                raise
+            raise CommandError(
+                f"Team {team.name} may not use {name}: {team.policy().explain(name).rule}"
+            ) from None
 
 
 def _pairs(tool: Tool, more: Sequence[str]) -> dict[str, str]:

@@ -1,0 +1,76 @@
+"""One question through the tool loop, from the command line."""
+
+from pathlib import Path
+
+from gateway.api.chat.reply import completion
+from gateway.cli.in_process import chosen_team, running, visiting
+from gateway.cli.model_kinds import chats
+from gateway.cli.narration import Narration
+from gateway.cli.output import CommandError, note, say_json
+from gateway.config.problems import suggest
+from gateway.config.schema import Config
+from gateway.loop.ask import Ask
+from gateway.service import Setup
+from gateway.teams import Team
+from gateway.upstream.errors import UpstreamError
+from gateway.upstream.models import Model
+from policies.tools import SEARCH
+
+_NAMES_SHOWN = 20
+
+
+async def ask(
+    config: Config,
+    path: Path | None,
+    question: str,
+    model: str | None,
+    team_name: str | None,
+    *,
+    as_json: bool,
+) -> None:
+    team = chosen_team(config, team_name)
+    if not config.models:
+        raise CommandError("There is no model. `seekgate doctor` says how to add one.")
+    async with running(config, path) as service:
+        setup = service.setup
+        chosen = _named(setup, model.strip()) if model else await _default(setup, team)
+        if SEARCH not in team.policy(chosen.entry).granted:
+            note(f"Team {team.name} may not search. Grant that with `tools: {{profile: web}}`.")
+        body = {"model": chosen.name, "messages": [{"role": "user", "content": question}], "stream": True}
+        narration = Narration(shows_text=not as_json)
+        try:
+            async with visiting(service, team, "cli") as visit:
+                answer = await setup.engine.answer(Ask(body), team, visit, narration.show)
+        except UpstreamError as error:
+            raise CommandError(
+                f"{error.message}\n`seekgate doctor` tries each model and says what to fix."
+            ) from None
+        finally:
+            narration.end_line()
+    if as_json:
+        say_json(completion(answer))
+    else:
+        narration.conclude(answer, lists_sources=not team.citations.source_list)
+
+
+def _named(setup: Setup, name: str) -> Model:
+    if model := setup.models.find(name):
+        return model
+    raise CommandError(f"There is no model {name}: {suggest(name, setup.config.models)}")
+
+
+async def _default(setup: Setup, team: Team) -> Model:
+    """Among the models behind a pattern, one is not picked at random: some are very dear."""
+
+    def suits(name: str) -> bool:
+        return team.may_use(name) and chats(setup.models.get(name).upstream_name)
+
+    if named := next((name for name in setup.config.models if "*" not in name and suits(name)), None):
+        return setup.models.get(named)
+    listed = list(filter(suits, await setup.models.names()))
+    if len(listed) == 1:
+        return setup.models.get(listed[0])
+    if not listed:
+        raise CommandError(f"Found no chat model for team {team.name}. Name one with --model.")
+    more = f" and {len(listed) - _NAMES_SHOWN} more" if len(listed) > _NAMES_SHOWN else ""
+    raise CommandError(f"Choose a model with --model: {', '.join(listed[:_NAMES_SHOWN])}{more}.")

@@ -1,0 +1,18 @@
+from gateway.cli.options import AsTeamOption, ConfigOption, load
+
+
+def command(team: AsTeamOption = None, config_file: ConfigOption = None) -> None:
+    """Serve a team's tools to an MCP client on standard input and output.
+
+    The client starts this command; no gateway need be running. Logs go to standard error.
+
+    \b
+    Examples:
+      seekgate mcp --config ~/seekgate.yaml
+      seekgate mcp --team support
+    """
+    import asyncio
+
+    from gateway.cli.stdio_tools import serve
+
+    asyncio.run(serve(*load(config_file), team))

@@ -1,0 +1,96 @@
+"""The loop's events, told in a terminal: the answer on standard output, the work on standard error."""
+
+from gateway.cli.output import note, say
+from gateway.loop.events import Answer, Event, Piece, RoundStarted, ToolFinished, ToolStarted
+from gateway.toolbox import has_failed
+from gateway.upstream.reply import CUT_SHORT
+from policies.tools import EXTRACT, SEARCH
+
+_VERBS = {SEARCH: ("Searching", "hit"), EXTRACT: ("Reading", "page")}
+_SUBJECTS = ("query", "queries", "urls", "url")
+_LINE_CHARS = 200
+
+
+class Narration:
+    def __init__(self, *, shows_text: bool) -> None:
+        self._shows_text = shows_text
+        self._is_mid_line = False
+        self._is_thinking = False
+        self._has_noted = False
+
+    async def show(self, event: Event) -> None:
+        match event:
+            case RoundStarted():
+                self._is_thinking = False
+            case Piece(delta={"content": str(text)} | {"refusal": str(text)}) if text:
+                self._say(text)
+            case Piece(delta={"reasoning_content": _} | {"reasoning": _}) if not self._is_thinking:
+                self._is_thinking = True
+                self._note("Thinking")
+            case ToolStarted():
+                self._note(_beginning(event))
+            case ToolFinished():
+                self._note(f"  {_outcome(event)} ({event.seconds:.1f} s)")
+
+    def end_line(self) -> None:
+        if self._is_mid_line:
+            say()
+            self._is_mid_line = False
+
+    def conclude(self, answer: Answer, *, lists_sources: bool) -> None:
+        if lists_sources and (consulted := answer.summary["sources"]):
+            cited = {citation.source.url: citation.source.title for citation in answer.citations}
+            others = {source["url"]: source["title"] for source in consulted if source["url"] not in cited}
+            _list("Sources", cited or others, first=1)
+            if cited and others:
+                _list("Also consulted", others, first=len(cited) + 1)
+        if answer.finish_reason in CUT_SHORT:
+            note(f"The answer was cut short ({answer.finish_reason}).")
+        for remark in answer.summary["notes"]:
+            note(remark)
+
+    def _say(self, text: str) -> None:
+        if not self._shows_text:
+            return
+        if self._has_noted:  # the loop's own paragraph break would double the one made here
+            if not (text := text.lstrip("\n")):
+                return
+            note("")
+            self._has_noted = False
+        say(text, end="")
+        self._is_mid_line = not text.endswith("\n")
+
+    def _note(self, line: str) -> None:
+        self.end_line()
+        note(line)
+        self._has_noted = True
+
+
+def _beginning(call: ToolStarted) -> str:
+    if call.name not in _VERBS:
+        return f"Running {_one_line(call.name)}"
+    names = _SUBJECTS if call.name == SEARCH else reversed(_SUBJECTS)
+    subject = next(filter(None, map(call.arguments.get, names)), "")
+    text = ", ".join(map(str, subject)) if isinstance(subject, list) else str(subject)
+    return f"{_VERBS[call.name][0]} {_one_line(text)}"
+
+
+def _outcome(call: ToolFinished) -> str:
+    result = call.result
+    if has_failed(result):
+        return _one_line(f"{result.status}: {result.data.get('error', '')}")
+    if call.name not in _VERBS:
+        return result.status
+    count, provider = len(result.sources), result.data.get("provider")
+    return f"{count} {_VERBS[call.name][1]}{'s' * (count != 1)}" + (f" from {provider}" if provider else "")
+
+
+def _list(heading: str, titles: dict[str, str], *, first: int) -> None:
+    say(f"\n{heading}")
+    for number, (url, title) in enumerate(titles.items(), first):
+        say(f"{number:>3}. " + "\n     ".join(filter(None, (_one_line(title), "".join(url.split())))))
+
+
+def _one_line(text: str) -> str:
+    line = " ".join(text.split())
+    return line if len(line) <= _LINE_CHARS else f"{line[: _LINE_CHARS - 1]}…"

@@ -1,0 +1,51 @@
+"""A team's tools over MCP's stdio transport."""
+
+from pathlib import Path
+
+from mcp.server.stdio import stdio_server
+
+from gateway.api.mcp_server import tool_server
+from gateway.cli.in_process import chosen_team, running, visiting, without_models
+from gateway.cli.output import note
+from gateway.config.schema import Config
+from gateway.errors import ApiError
+from gateway.governance.logs import configure_logging
+from gateway.messages import Json
+from gateway.service import Service
+from gateway.toolbox import Toolbox
+from toolkit.tools.base import ToolResult
+
+
+async def serve(config: Config, path: Path | None, team_name: str | None) -> None:
+    """Until the client closes standard input."""
+    team = chosen_team(config, team_name)
+    configure_logging(config.observability, config.secrets())
+    async with running(without_models(config), path) as service:
+        tools = _TeamTools(service, team.name)
+        for warning in service.setup.toolkit.accounts.warnings:
+            note(warning)
+        if not tools.schemas():
+            note(f"Team {team.name} has no tools. Grant some with `tools: {{profile: web}}`.")
+        server = tool_server(tools.schemas, tools.run)
+        async with stdio_server() as (incoming, outgoing):
+            await server.run(incoming, outgoing, server.create_initialization_options())
+
+
+class _TeamTools:
+    """Looks the team up for each request, since the config may have been reloaded."""
+
+    def __init__(self, service: Service, name: str) -> None:
+        self._service = service
+        self._name = name
+
+    def schemas(self) -> list[Json]:
+        setup = self._service.setup
+        team = setup.teams.by_name.get(self._name)
+        return Toolbox(setup.toolkit, team).schemas() if team else []
+
+    async def run(self, name: str, arguments: Json) -> ToolResult:
+        setup = self._service.setup
+        if not (team := setup.teams.by_name.get(self._name)):
+            raise ApiError(403, "team_not_found", f"The config no longer has the team {self._name}.")
+        async with visiting(self._service, team, "mcp-stdio") as visit:
+            return await Toolbox(setup.toolkit, team).run(visit, name, arguments)
