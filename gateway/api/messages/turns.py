@@ -6,6 +6,7 @@ from gateway.api import fields
 from gateway.api.messages.dialect import UNSIGNED, Dialect
 from gateway.api.messages.parts import blocks_in, cache_mark, content_of, parts_of, text_part, untranslatable
 from gateway.api.messages.replay import Replay
+from gateway.api.messages.shortcuts import plain_turn
 from gateway.api.messages.toolset import Toolset
 from gateway.loop.ask import PastCall
 from gateway.messages import Json
@@ -54,9 +55,8 @@ class Turns:
         for end, message in enumerate(given, 1):
             if sides[end] == sides[start]:
                 continue
-            is_plain = end - start == 1 and len(message) == 2 and type(message.get("content")) is str
-            if is_plain and message.get("role") in ("user", "assistant"):
-                self.messages.append(message)
+            if end - start == 1 and (plain := plain_turn(message)):
+                self.messages += plain
             elif sides[start]:
                 self._add_assistant_turn(range(start, end))
             else:

@@ -87,6 +87,20 @@ async def test_neighbours_from_one_side_are_one_turn(sent):
     assert request["messages"] == [user("a\n\nb"), assistant("cd"), user("e")]
 
 
+async def test_cache_marks_change_nothing_for_a_plain_server(sent):
+    def turns(mark):
+        said = [
+            thinking("Hm.", "seekgate:unsigned"),
+            text("A") | mark,
+            text("B"),
+            tool_use("crm_find", {"a": 1}),
+        ]
+        found = user(result("toolu_01", "Bo", is_error=False, **mark))
+        return [*QUESTION, assistant(*said), found, assistant(text("Done.") | mark), user(text("Hi") | mark)]
+
+    assert await sent(turns({})) == await sent(turns(CACHED))
+
+
 async def test_attachments_become_parts(sent):
     note = {"type": "document", "title": "Note", "source": {"type": "text", "data": "Snow."}}
     hit = {"type": "search_result", "title": "T", "source": "kb:1", "content": [text("Rain.")]}
