@@ -16,6 +16,7 @@ import uvicorn
 from starlette.types import ASGIApp
 from uvicorn.config import STARTUP_FAILURE
 from uvicorn.supervisors import Multiprocess
+from uvicorn.supervisors.multiprocess import Process
 
 from gateway.config.access import TeamSettings
 from gateway.config.loader import ConfigError, load_config
@@ -81,6 +82,7 @@ class _Supervisor(Multiprocess):
         self._path = path
         self._changes = Changes(path, config) if path else None
         self._may_open = not config.teams
+        self._store = config.store
 
     def handle_hup(self) -> None:
         for process in self.processes:
@@ -91,14 +93,28 @@ class _Supervisor(Multiprocess):
         if self._changes and self._changes.settled():
             with suppress(ConfigError):  # the workers report it
                 self._follow(load_config(self._path, os.environ))
-        super().keep_subprocess_alive()
+        for process in self.processes:
+            process.child_conn.close()  # or a worker that dies in a health check is waited for to its timeout
+        if not self.should_exit.is_set():
+            super().keep_subprocess_alive()
+            if self.should_exit.is_set() and any(process.is_ready() for process in self.processes):
+                self._retry_failed_starts()
 
     def terminate_all(self) -> None:
         for listener in self.sockets:
             listener.close()  # or new clients would queue where nobody accepts them
         super().terminate_all()
 
+    def _retry_failed_starts(self) -> None:
+        """Uvicorn would stop the workers that serve, which can do without the store that a new one needs."""
+        self.should_exit.clear()
+        for index, process in enumerate(self.processes):
+            if process.exitcode == STARTUP_FAILURE:
+                self.processes[index] = Process(self.config, self.sockets)
+                self.processes[index].start()
+
     def _follow(self, config: Config) -> None:
+        config = config.model_copy(update={"store": self._store})  # the running workers keep theirs
         self._may_open = self._may_open and not config.teams
         if not self._may_open and not config.teams:
             # A new worker knows no past, so a team without keys keeps it as shut as the others.
