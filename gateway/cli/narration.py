@@ -17,20 +17,24 @@ class Narration:
         self._is_mid_line = False
         self._is_thinking = False
         self._has_noted = False
+        self._calls_in_round = 0
 
     async def show(self, event: Event) -> None:
         match event:
             case RoundStarted():
-                self._is_thinking = False
+                self._is_thinking, self._calls_in_round = False, 0
             case Piece(delta={"content": str(text)} | {"refusal": str(text)}) if text:
                 self._say(text)
             case Piece(delta={"reasoning_content": _} | {"reasoning": _}) if not self._is_thinking:
                 self._is_thinking = True
                 self._note("Thinking")
             case ToolStarted():
-                self._note(_beginning(event))
+                self._calls_in_round += 1
+                verb = _VERBS[event.name][0] if event.name in _VERBS else "Running"
+                self._note(f"{verb} {_subject(event)}")
             case ToolFinished():
-                self._note(f"  {_outcome(event)} ({event.seconds:.1f} s)")
+                which = f"{_subject(event)}: " if self._calls_in_round > 1 else ""
+                self._note(f"  {which}{_outcome(event)} ({event.seconds:.1f} s)")
 
     def end_line(self) -> None:
         if self._is_mid_line:
@@ -66,13 +70,12 @@ class Narration:
         self._has_noted = True
 
 
-def _beginning(call: ToolStarted) -> str:
+def _subject(call: ToolStarted | ToolFinished) -> str:
     if call.name not in _VERBS:
-        return f"Running {_one_line(call.name)}"
+        return _one_line(call.name)
     names = _SUBJECTS if call.name == SEARCH else reversed(_SUBJECTS)
     subject = next(filter(None, map(call.arguments.get, names)), "")
-    text = ", ".join(map(str, subject)) if isinstance(subject, list) else str(subject)
-    return f"{_VERBS[call.name][0]} {_one_line(text)}"
+    return _one_line(", ".join(map(str, subject)) if isinstance(subject, list) else str(subject))
 
 
 def _outcome(call: ToolFinished) -> str:

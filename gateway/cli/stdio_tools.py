@@ -1,7 +1,11 @@
 """A team's tools over MCP's stdio transport."""
 
+import asyncio
+import os
 from pathlib import Path
+from typing import Any
 
+from mcp.server import Server
 from mcp.server.stdio import stdio_server
 
 from gateway.api.mcp_server import tool_server
@@ -15,20 +19,33 @@ from gateway.service import Service
 from gateway.toolbox import Toolbox
 from toolkit.tools.base import ToolResult
 
+_INTERRUPTED = 130
+
 
 async def serve(config: Config, path: Path | None, team_name: str | None) -> None:
     """Until the client closes standard input."""
     team = chosen_team(config, team_name)
     configure_logging(config.observability, config.secrets())
+    try:
+        await _serve(config, path, team.name)
+    except asyncio.CancelledError:
+        # Ctrl-C. The books are closed, but a normal exit would wait for the SDK's thread to read a line.
+        os._exit(_INTERRUPTED)
+
+
+async def _serve(config: Config, path: Path | None, team: str) -> None:
     async with running(without_models(config), path) as service:
-        tools = _TeamTools(service, team.name)
+        tools = _TeamTools(service, team)
         for warning in service.setup.toolkit.accounts.warnings:
             note(warning)
         if not tools.schemas():
-            note(f"Team {team.name} has no tools. Grant some with `tools: {{profile: web}}`.")
-        server = tool_server(tools.schemas, tools.run)
-        async with stdio_server() as (incoming, outgoing):
-            await server.run(incoming, outgoing, server.create_initialization_options())
+            note(f"Team {team} has no tools. Grant some with `tools: {{profile: web}}`.")
+        await asyncio.shield(_converse(tool_server(tools.schemas, tools.run)))
+
+
+async def _converse(server: Server[Any]) -> None:
+    async with stdio_server() as (incoming, outgoing):
+        await server.run(incoming, outgoing, server.create_initialization_options())
 
 
 class _TeamTools:

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import signal
 import sys
 
 import pytest
@@ -113,6 +114,20 @@ async def test_mcp_serves_the_team_on_stdio_and_follows_the_config(run, configur
     assert (row["team"], row["tool_calls"], row["refusals"], stray) == ("sales", 1, 1, [])
 
 
+async def test_mcp_ends_on_ctrl_c_with_its_input_still_open(configure):
+    pipe = asyncio.subprocess.PIPE
+    process = await asyncio.create_subprocess_exec(
+        sys.executable, "-m", "gateway.cli", "mcp", stdin=pipe, stdout=pipe
+    )
+    try:
+        process.stdin.write(b'{"jsonrpc": "2.0", "id": 1, "method": "ping"}\n')
+        assert json.loads(await process.stdout.readline())["id"] == 1
+        process.send_signal(signal.SIGINT)
+        assert await asyncio.wait_for(process.wait(), 20) == 130
+    finally:
+        process.stdin.close()
+
+
 async def checks(run, *options):
     outcome = await run("doctor", "--json", *options)
     assert outcome.json["ok"] is (outcome.code == 0)
@@ -172,7 +187,7 @@ async def test_doctor_names_every_fault_in_one_table(run, configure, config_file
 
 
 async def test_doctor_tries_a_teams_own_provider_key(run, configure, web):
-    web.page("/web/search", status=401)
+    web.page("/res/v1/web/search", status=401)
     configure(
         models=None,
         providers={"searxng": None, "brave": {"base_url": web.url}},
