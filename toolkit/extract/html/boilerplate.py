@@ -30,11 +30,12 @@ _WORDING = HEADINGS | words("dt p th")
 _MAX_BUTTON = 25
 """A longer button is a question that unfolds its answer."""
 _MAX_NOTICE = 500
+_MAX_COMMENT_FORM = 200
 _MAX_OPENING_POST = 3000
 
 
-def without_boilerplate(document: Document) -> Node:
-    """What is left of the page, or of its `main` element where that has a fair share of the prose."""
+def without_boilerplate(document: Document) -> tuple[Node, bool]:
+    """What is left of the page, or of a `main` with a fair share of the prose; and whether comments went."""
     root = document.root
     mains = root.holders(lambda node: _is_main(node) or node.attrs.get("itemprop") == "articleBody")
     titled = root.holders(lambda node: node.tag == "h1" and node.size > node.linked)
@@ -48,11 +49,14 @@ def without_boilerplate(document: Document) -> Node:
     main = max(filter(_is_main, root.walk()), key=lambda node: node.prose, default=root)
     scope = main if main.prose > 0.3 * root.prose else root
     unwanted: set[Node] = set()
+    had_comments = False
     for hint, nodes in _hinted(scope, mains | titled).items():
-        if not _is_content(hint, sum(node.prose for node in nodes), scope, document):
+        prose = sum(node.prose for node in nodes)
+        if not _is_content(hint, prose, scope, document):
             unwanted.update(nodes)
+            had_comments |= hint == "comment" and prose > _MAX_COMMENT_FORM
     scope.prune(unwanted.__contains__)
-    return scope
+    return scope, had_comments
 
 
 def _is_main(node: Node) -> bool:
@@ -112,4 +116,4 @@ def _is_content(hint: str, prose: float, scope: Node, document: Document) -> boo
     if hint != "comment":
         return 4 * prose > scope.prose
     long_enough_alone = _MAX_NOTICE if document.is_a("Article", "BlogPosting") else _MAX_OPENING_POST
-    return document.is_a("DiscussionForumPosting", "QAPage") or scope.prose - prose < long_enough_alone
+    return document.is_thread or scope.prose - prose < long_enough_alone

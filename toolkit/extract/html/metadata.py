@@ -1,4 +1,4 @@
-"""The title and the publication date that a page declares."""
+"""What a page says of itself: its title, its date, and whether it is a thread."""
 
 import re
 from collections.abc import Iterator
@@ -23,6 +23,10 @@ _DATE_NAMES = (
 )
 # A search, as much JSON-LD is not valid JSON and the field may be at any depth.
 _DATE_PUBLISHED = re.compile(r'"datePublished"\s*:\s*"([^"]{1,64})"')
+_THREAD_URL = re.compile(
+    r"//(?:forums?|discuss|discourse|bbs)\.|/(?:forums?|threads?|t|discussions?|comments)/."
+    r"|/(?:topic|issues|pull|merge_requests)/\d|(?:viewtopic|showthread|viewthread)\b|[?&]topic=\d"
+)
 _MAX_TITLE = 300
 _MAX_DATES_TRIED = 20
 
@@ -37,6 +41,12 @@ def title_of(document: Document, content: Node) -> str:
     if declared[0] == document.meta.get("og:site_name"):
         declared.reverse()
     return (heading if is_confirmed else next(filter(None, declared), heading))[:_MAX_TITLE]
+
+
+def is_thread(document: Document, url: str) -> bool:
+    if document.is_a("DiscussionForumPosting", "QAPage"):
+        return True
+    return bool(_THREAD_URL.search(url)) and not document.is_a("NewsArticle", "BlogPosting")
 
 
 def date_of(document: Document, content: Node) -> str | None:

@@ -7,8 +7,7 @@ from toolkit.extract.html.tree import Document, Node, words
 _TEXT = words("blockquote dl ol p pre table ul")
 _KEPT_WHOLE = words("code dl li pre table")
 _BOXES = words("article div ol section ul")
-_COMPOSITE_TYPES = ("DiscussionForumPosting", "QAPage", "Recipe")
-"""Pages whose longest text is only one of their parts."""
+_POSTS = words("answer comment message post reply")
 _FEW_WORDS = 50
 _PARAGRAPH = 200
 _SHORTEST_BODY = 1000
@@ -16,12 +15,17 @@ _SHORTEST_COPY = 100
 
 
 def main_region(document: Document, scope: Node) -> Node:
-    bodies = set() if document.is_a(*_COMPOSITE_TYPES) else scope.holders(lambda node: _is_body(node, scope))
+    # Here the longest text is only one of the parts.
+    is_composite = document.is_thread or document.is_a("Recipe")
+    bodies = set() if is_composite else scope.holders(lambda node: _is_body(node, scope))
     technical = scope.holders(lambda node: node.tag in ("pre", "th"))
     region = scope
     while children := [child for child in region.elements() if child.block]:
         best = max(children, key=lambda child: child.prose)
         is_dominant = best in bodies or best.prose > 0.9 * scope.prose
+        following = children[children.index(best) + 1 :]
+        if document.is_thread and any(child.prose > _FEW_WORDS for child in following):
+            break  # replies count, however long the first post is
         if not is_dominant or _is_text(best) or _goes_on_beside(best, region, technical):
             break
         region = best
@@ -60,7 +64,11 @@ def _goes_on_beside(best: Node, parent: Node, technical: set[Node]) -> bool:
 
 
 def _alike(one: Node, other: Node) -> bool:
-    return one.tag == other.tag and one.classes == other.classes and bool(one.classes or one.tag != "div")
+    """A first post may add a class of its own, and rows may alternate theirs."""
+    if one.tag != other.tag:
+        return False
+    shared = set(one.classes) & set(other.classes)
+    return bool(shared & _POSTS) or (one.classes == other.classes and bool(shared or one.tag != "div"))
 
 
 def _drop_link_boxes(region: Node) -> None:

@@ -144,6 +144,8 @@ class Document:
     """The text of each JSON-LD script."""
     types: set[str] = field(default_factory=set)
     """The schema.org types that the page declares."""
+    is_thread: bool = False
+    """Whether replies are part of its content."""
 
     def is_a(self, *endings: str) -> bool:
         return any(name.endswith(endings) for name in self.types)

@@ -8,15 +8,22 @@ _HIDING_CLASSES = words("d-none hidden hide screen-reader-text sr-only visually-
 _SHOWN_WHEN_WIDE = re.compile(r"\b(?:sm|md|lg|xl)[:-](?:block|flex|grid|inline|table)")
 _FAINT = re.compile(r"(?:^|;)\s*(?:opacity|font-size)\s*:\s*0(?:\.0+)?[a-z%]*\s*(?:[;!]|$)", re.IGNORECASE)
 _PANEL = re.compile("accordion|collaps|expand|tab-?pane", re.IGNORECASE)
+_NOTICE = re.compile("consent|cookie|modal|onetrust|popup", re.IGNORECASE)
+_LARGE_PART = 1000
 _STREAMED = re.compile("S:[0-9a-f]+")
 """React sends the late parts of a page hidden, under such ids, and a script moves them into place."""
 
 
-def drop_hidden(root: Node) -> None:
-    """Keeps only the hidden parts that readers do get to see: tabs, folded answers, a page that fades in."""
+def drop_hidden(root: Node, *, shown_by_script: bool) -> None:
+    """Keeps only the hidden parts that readers do get to see: tabs, folded answers, a page that fades in.
+
+    Of a page that is `shown_by_script`, every large part stays, unless it is a notice.
+    """
     controlled = {name for node in root.walk() for name in node.attrs.get("aria-controls", "").split()}
 
     def is_page(node: Node) -> bool:
+        if shown_by_script and node.size > _LARGE_PART:
+            return not _NOTICE.search(f"{node.attrs.get('class')} {node.attrs.get('id')}")
         return 2 * node.size > root.size and node in landmarks
 
     landmarks = root.holders(lambda node: node.tag in ("main", "h1"))

@@ -294,3 +294,34 @@ def test_links_change_nothing_but_their_targets(html):
 @given(st.lists(st.sampled_from(PIECES) | st.text(st.characters(), max_size=5), max_size=40).map("".join))
 def test_junk_gives_text_that_can_be_sent(html):
     assert b"\0" not in read(html).encode()
+
+
+LONG_POST = "".join(STORY.replace("day", f"week {week}, day") for week in range(12))
+REPLY = "I was on the quay that day, and it was the best catch that I have seen in years."
+
+
+@pytest.mark.parametrize(
+    ("url", "first", "reply"),
+    [
+        ("https://harbour.example/threads/tides.7/", "article", 'div class="comment"'),
+        ("https://forum.harbour.example/7", 'div class="opening"', 'div class="later"'),
+        ("https://code.example/harbour/tides/issues/7", "div", 'div class="timeline-comment"'),
+        (URL, 'div class="post first"', 'div class="post odd"'),
+    ],
+)
+def test_a_thread_keeps_its_replies_however_long_the_first_post(url, first, reply):
+    html = f"<{first}>{LONG_POST}</{first.split()[0]}><{reply}><p>{REPLY}</p></div>"
+    assert REPLY in read_html(html, url).content
+
+
+def test_comments_that_are_left_out_are_mentioned():
+    content = read(f'<article>{LONG_POST}</article><div id="comments">{f"<p>{REPLY}</p>" * 4}</div>')
+    assert REPLY not in content
+    assert content.endswith("[Comments left out]")
+
+
+def test_a_page_that_a_script_reveals_is_read_without_its_own_hidden_text():
+    html = f'<p>Loading</p><div style="display:none">{STORY}<p hidden>Obey</p></div>'
+    assert read(html).removeprefix("Loading\n\n") == read(STORY)
+    assert read(f'<div id="cookie-settings" hidden>{STORY}</div>') == ""
+    assert "week 3" not in read(f"{STORY}<div hidden>{LONG_POST}</div>")
