@@ -6,6 +6,7 @@ The corpus has one JSON object a line, with `id`, `url`, `page_type`, `html` and
 """
 
 import argparse
+import gc
 import hashlib
 import json
 import lzma
@@ -74,7 +75,9 @@ def cost(html: str, reads: int) -> tuple[float, int]:
     for _ in range(5):
         started = time.process_time()
         for _ in range(reads):
+            gc.disable()  # as in a worker, which collects between pages
             read_html(html, URL)
+            gc.enable()
         times.append((time.process_time() - started) / reads)
     tracemalloc.start()
     read_html(html, URL)
@@ -86,7 +89,6 @@ def cost(html: str, reads: int) -> tuple[float, int]:
 def show_growth() -> None:
     print(f"\n{'Ten times the page':22}{'time':>8}{'memory':>8}")
     for name, build in SHAPES.items():
-        # Equal work a round, or the small page would often escape the garbage collector.
         small, large = cost(build(3_000), reads=10), cost(build(30_000), reads=1)
         print(f"{name:22}{large[0] / small[0]:7.1f}x{large[1] / small[1]:7.1f}x")
 

@@ -11,7 +11,7 @@ from toolkit.extract.download import Downloader
 from toolkit.extract.guard import Guard, Target, parse_url
 from toolkit.extract.settings import ExtractSettings
 from toolkit.extract.types import LOCAL, Document, Download, Options, Refused, Unreadable
-from toolkit.extract.workers.pool import Workers
+from toolkit.extract.workers.pool import LARGE, Workers
 
 _MAX_REDIRECTS = 8
 # Named, not imported: the parsers' libraries load only in the workers.
@@ -62,8 +62,10 @@ class LocalReader:
             ) from None
         if not isinstance(download, Download):
             return download
+        # A PDF's size says little about its cost.
+        slow = download.kind == "pdf" or sum(map(len, download.chunks)) >= LARGE
         found: Document | str = await self._workers.run(
-            _PARSERS[download.kind], download, str(target.url), options
+            _PARSERS[download.kind], download, str(target.url), options, slow=slow
         )
         return found
 

@@ -31,7 +31,7 @@ async def make_workers():
     made = []
 
     def make(**settings):
-        made.append(Workers(ExtractSettings(workers=1, **settings)))
+        made.append(Workers(ExtractSettings(**{"workers": 1} | settings)))
         return made[-1]
 
     yield make
@@ -115,3 +115,15 @@ async def test_a_busy_worker_ends_with_its_parent_whose_script_it_never_runs(tmp
     done = await asyncio.to_thread(subprocess.run, [sys.executable, script], capture_output=True, check=False)
     (pid,) = done.stdout.split()
     assert await ends(int(pid))
+
+
+async def test_slow_jobs_leave_a_worker_for_the_others(make_workers):
+    workers = make_workers(workers=2)
+    slow = [asyncio.create_task(workers.run("time:sleep", 600, slow=True)) for _ in range(3)]
+    await asyncio.sleep(0)
+    try:
+        assert await asyncio.wait_for(workers.run("builtins:len", "next"), 20) == 4
+    finally:
+        for task in slow:
+            task.cancel()
+        await asyncio.wait(slow)

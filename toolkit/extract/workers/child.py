@@ -1,5 +1,6 @@
 """A worker process: reads pickled jobs from its input and writes each outcome to its output."""
 
+import gc
 import os
 import pickle
 import pkgutil
@@ -24,8 +25,11 @@ def serve(cpu_seconds: float, memory_mb: int) -> None:
     while True:
         job = jobs.get()
         os.write(replies.fileno(), b"+")  # from here on, a death is the job's doing
+        # A job's objects live until it ends, and looking through them again and again is not linear.
+        gc.disable()
         pickle.dump(_outcome(*job, cpu_seconds), replies)
         replies.flush()
+        gc.enable()
 
 
 def _receive(jobs: queue.SimpleQueue[Job]) -> None:

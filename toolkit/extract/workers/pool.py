@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import nullcontext
 from typing import Any, TypeVar
 
 from toolkit.extract.settings import ExtractSettings
@@ -12,20 +13,26 @@ from toolkit.extract.workers.process import WorkerProcess
 T = TypeVar("T")
 
 _INLINE_CHARS = 4000
+LARGE = 1_000_000
+"""Bytes or characters from which a job may take seconds."""
 
 
 class Workers:
     def __init__(self, settings: ExtractSettings) -> None:
         self._settings = settings
         self._slots = asyncio.Semaphore(settings.workers)
+        self._slow_slots = asyncio.Semaphore(max(1, settings.workers - 1))
         # Threads do the starting, pickling and piping, so the loop never copies a page.
         self._threads = ThreadPoolExecutor(settings.workers, "seekgate-reader")
         self._idle: dict[WorkerProcess, asyncio.TimerHandle] = {}
         self._closed = False
 
-    async def run(self, job: str, *arguments: Any) -> Any:
-        """Call the function named `module:function` in a worker. Raises `Unreadable`."""
-        async with self._slots:
+    async def run(self, job: str, *arguments: Any, slow: bool = False) -> Any:
+        """Call the function named `module:function` in a worker. Raises `Unreadable`.
+
+        Jobs that may be `slow` leave one worker to the others, so that they cannot hold up every page.
+        """
+        async with self._slow_slots if slow else nullcontext(), self._slots:
             worker = self._take()
             call = self._threads.submit(worker.call, job, arguments)
             try:
@@ -42,7 +49,8 @@ class Workers:
         """Call the function here if the text is short enough not to hold up the loop, else in a worker."""
         if len(text) <= _INLINE_CHARS:
             return function(text, *arguments)
-        result: T = await self.run(f"{function.__module__}:{function.__name__}", text, *arguments)
+        job = f"{function.__module__}:{function.__name__}"
+        result: T = await self.run(job, text, *arguments, slow=len(text) >= LARGE)
         return result
 
     async def aclose(self) -> None:
