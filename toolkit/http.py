@@ -8,6 +8,7 @@ from urllib.parse import urlencode
 
 import aiohttp
 import orjson
+from yarl import URL
 
 from toolkit.network import proxy_for, ssl_context
 from toolkit.providers.types import ProviderError
@@ -30,6 +31,8 @@ class Request:
     headers: Mapping[str, str] = field(default_factory=dict, repr=False)
     max_bytes: int = MAX_BYTES
     """The largest reply to accept, once decompressed."""
+    verbatim: bool = False
+    """Send `url`, which is already encoded, byte for byte: respelling an escape would break a signature."""
 
 
 @dataclass(slots=True)
@@ -71,7 +74,7 @@ class Http:
             self._session = self._session or _new_session()
             async with self._session.request(
                 method,
-                request.url,
+                URL(request.url, encoded=request.verbatim),
                 params=request.params,
                 headers=headers,
                 data=body,

@@ -20,7 +20,7 @@ from toolkit.tools.benchmark import BenchmarkTool
 from toolkit.tools.extract import ExtractTool
 from toolkit.tools.health import HealthTool
 from toolkit.tools.qveris import qveris_tools
-from toolkit.tools.routing import RoutingTool
+from toolkit.tools.routing.tool import RoutingTool
 from toolkit.tools.schema import tool_schema
 from toolkit.tools.search.tool import SearchTool
 
@@ -31,7 +31,10 @@ logger = logging.getLogger("seekgate.toolkit")
 
 
 class Toolkit:
-    """Cheap to build, with no I/O. Pass `state`, `cache` and `health` on to a successor to keep them."""
+    """Cheap to build, with no I/O. Pass `state`, `cache` and `health` on to a successor to keep them.
+
+    Raises ValueError for what `settings.environment_problems` reports.
+    """
 
     def __init__(
         self,
@@ -50,6 +53,8 @@ class Toolkit:
         self.accounts = Accounts(
             settings.providers, env, self._http, keyless_fallback=settings.search.keyless_fallback
         )
+        self.secrets = self.accounts.secrets.union(filter(None, [settings.qveris.key(env)]))
+        """The operator's credentials, from the settings or the environment, for a host to redact."""
         preferences = PreferenceStore(settings.search.routing, state)
         self._extractor = Extractor(settings.extract, self.accounts, self.health, preferences, state, cache)
         searcher = Searcher(settings.search, self.accounts, self.health, preferences, cache, self._extractor)
@@ -88,15 +93,7 @@ class Toolkit:
             logger.error("%s raised %s\n%s", name, type(error).__name__, where)
             return ToolResult.error("failed", f"{name} met an internal error ({type(error).__name__})")
         self.health.attribute(caller.scope, result.attempts)
-        if result.cost is None:
-            result.cost = self._reading_cost(result, caller)
         return result
-
-    def _reading_cost(self, result: ToolResult, caller: Caller) -> float:
-        """Attempts do not say how many pages they read, so each counts as one."""
-        accounts = self.accounts.for_caller(caller)
-        served = (each.provider for each in result.attempts if each.outcome == "ok")
-        return sum(accounts[name].provider.page_price for name in served if name in accounts)
 
     async def aclose(self) -> None:
         await self._extractor.aclose()

@@ -25,6 +25,19 @@ def redact(text: str, secrets: Iterable[str]) -> str:
     return _URL_PASSWORD.sub(rf"\1{MASK}@", text) if "@" in text else text
 
 
+class Masker:
+    """For a reply that quotes its request. `redact` is for prose: it could run across JSON's quotes."""
+
+    def __init__(self, secrets: Iterable[str]) -> None:
+        distinctive = (secret for secret in secrets if len(secret) >= DISTINCTIVE_LENGTH)
+        self._forms = [form.encode(errors="replace") for secret in distinctive for form in spellings(secret)]
+
+    def __call__(self, body: bytes) -> bytes:
+        for form in self._forms:
+            body = body.replace(form, MASK.encode())
+        return body
+
+
 def spellings(secret: str) -> Iterable[str]:
     """The secret as it may come back in a URL or in JSON."""
     raw = secret.encode(errors="replace")

@@ -1,12 +1,13 @@
 """Everything that configures the toolkit."""
 
+from collections.abc import Mapping
 from typing import Self
 
 from pydantic import Field, model_validator
 
 from toolkit.extract.settings import ExtractSettings
 from toolkit.extract.types import LOCAL
-from toolkit.providers.registry import ListedProviders, names
+from toolkit.providers.registry import ListedProviders, built_in, names, provider_named
 from toolkit.qveris.settings import QverisSettings
 from toolkit.search.settings import SearchSettings
 from toolkit.section import Section
@@ -22,10 +23,30 @@ class ToolkitSettings(Section):
     qveris: QverisSettings = QverisSettings()
     """The QVeris tools."""
 
+    def environment_problems(self, env: Mapping[str, str]) -> list[str]:
+        """What is wrong with the variables that stand in for settings. A toolkit needs there to be none."""
+        try:
+            if self.qveris.key(env):
+                self.qveris.endpoint(env)
+        except ValueError as error:
+            return [str(error)]
+        return []
+
     @model_validator(mode="after")
     def _routing_names_real_providers(self) -> Self:
         """A misspelt name in `disabled` would otherwise disable nothing."""
         for name in self.search.routing.named_providers():
             if name not in self.providers and name != LOCAL and name not in names():
                 raise ValueError(f"search.routing names `{name}`, which is no provider")
+        return self
+
+    @model_validator(mode="after")
+    def _explicit_providers_get_no_automatic_role(self) -> Self:
+        routing = self.search.routing
+        allowed = [name for name, allow in routing.auto_allow.items() if allow]
+        for name in filter(None, (*allowed, routing.fallback_provider)):
+            if name in built_in() and provider_named(name).explicit_only:
+                raise ValueError(
+                    f"search.routing gives `{name}` automatic traffic, but it serves only by name"
+                )
         return self

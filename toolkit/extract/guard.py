@@ -5,6 +5,8 @@ import re
 import socket
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
+from urllib.parse import quote, urljoin, urlsplit
 
 from yarl import URL
 
@@ -23,6 +25,7 @@ _USERINFO = re.compile(r"[^/]*//[^/?#]*@")
 _OTHER_PORT = re.compile(r"[^/?#]*:(?!443\b)[0-9]+(?:[/?#]|\Z)")
 _LONG_HOST = re.compile(r"[^/]*//[^/?#]{270}")
 _MALFORMED = "not a valid URL"
+_escaped = partial(quote, safe="!$%&'()*+,/:;=?@[]", errors="surrogateescape")
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,7 +54,7 @@ def parse_url(text: str, base: URL | None = None) -> URL:
     if _LONG_HOST.match(text):  # encoding an international name takes quadratic time
         raise Refused(f"{_MALFORMED}: the host name is too long")
     try:
-        url = URL(text) if base is None else base.join(URL(text))
+        url = _as_written(text if base is None else urljoin(str(base), text))
         host, port = url.raw_host or "", url.port
     except (ValueError, IndexError):
         raise Refused(_MALFORMED) from None
@@ -64,7 +67,27 @@ def parse_url(text: str, base: URL | None = None) -> URL:
         raise Refused(_MALFORMED)
     if ":" not in host and normal != host.removesuffix("."):
         raise Refused(f"{_MALFORMED}: write an IPv4 address as four decimal numbers")
-    return url.with_fragment(None)
+    return url
+
+
+def _as_written(text: str) -> URL:
+    """Without its fragment. Escapes stay as they are: a signature or a redirect may depend on them."""
+    parts, url = urlsplit(text), URL(text)
+    path = url.raw_path if "/../" in parts.path or "/./" in parts.path else _escaped(parts.path)
+    query = _escaped(parts.query)
+    return URL.build(
+        scheme=url.scheme, authority=url.raw_authority, path=path, query_string=query, encoded=True
+    )
+
+
+def is_plainly_private(url: URL) -> bool:
+    """Whether the host says so itself, with no look-up."""
+    host = normal_host(url.raw_host or "")
+    return not is_public(host) if _is_address(host) else is_private_name(host)
+
+
+def _is_address(host: str) -> bool:
+    return ":" in host or host.replace(".", "").isdigit()
 
 
 class Guard:
@@ -77,7 +100,7 @@ class Guard:
         if not caller.may_reach(str(url)):
             raise Refused("the domain rules do not allow this site")
         host = normal_host(url.raw_host or "")
-        literal = ":" in host or host.replace(".", "").isdigit()
+        literal = _is_address(host)
         private = not literal and is_private_name(host)
         self._refuse_if(private)
         addresses = (host,) if literal else await self._addresses(url.raw_host or "")

@@ -11,7 +11,7 @@ from toolkit.extract.formats.obstacles import obstacle
 from toolkit.extract.guard import Target
 from toolkit.extract.types import Document, Unreadable
 from toolkit.extract.workers.pool import Workers
-from toolkit.providers.accounts import Account
+from toolkit.providers.account import Account
 from toolkit.providers.health import Health
 from toolkit.providers.types import Attempt, Page, PageFailure, ProviderError
 
@@ -46,11 +46,11 @@ class ProviderReader:
             read = sum(isinstance(page, Page) for page in pages)
             job.cost += read * self._account.provider.page_price
             attempt = Attempt(self.name, "ok" if read else "empty", time.monotonic() - started)
-            self._health.record(self._account, attempt)
+            self._health.record(self._account, attempt, job="extract")
             job.attempts.append(attempt)
             return pages
         attempt = Attempt(self.name, error.kind, time.monotonic() - started, str(error))
-        self._health.record(self._account, attempt, error.retry_after, may_rest=may_rest)
+        self._health.record(self._account, attempt, error.retry_after, job="extract", may_rest=may_rest)
         job.attempts.append(attempt)
         return [PageFailure(url, str(error)) for url in urls]
 

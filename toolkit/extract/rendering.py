@@ -6,11 +6,10 @@ from dataclasses import asdict
 from typing import Any
 
 from toolkit.extract.types import Excerpt, Failure
+from toolkit.links import links_in
 
 _OPEN, _CLOSE = "<untrusted>", "</untrusted>"
 _MARK = re.compile(r"[<＜](?=[\W_]{0,12}untrusted)", re.IGNORECASE)
-_URL = re.compile(r"https?://(?:[^\s<>\"`\\^|()\[\]，。；、（）]|\([^\s<>()]{0,200}+\)){1,2048}+")
-_MOST_LINKS = 500
 _URL_SHOWN = 200
 _REASON_SHOWN = 400
 _LONGEST_HINT = 125
@@ -41,22 +40,17 @@ def failure_text(failure: Failure) -> str:
 
 def address(page: Excerpt) -> str:
     """The URL to cite: the one asked for, in full."""
-    return (
-        page.url.partition("#")[0]
-        if page.url.lower().startswith(("http://", "https://"))
-        else page.document.trail[0]
-    )
+    has_scheme = page.url.lower().startswith(("http://", "https://"))
+    return page.url.partition("#")[0] if has_scheme else page.document.trail[0]
 
 
-def links_in(pages: Iterable[Excerpt]) -> list[str]:
-    """The URLs that the pages' own text shows."""
-    found: dict[str, None] = {}
+def page_links(pages: Iterable[Excerpt]) -> list[str]:
+    texts = []
     for page in pages:
         for text in (page.content, *(span.text for span in page.spans or ())):
             # A range can end inside a URL, and the model chose where.
-            cut = -1 if page.document.content.endswith(text[-_URL_SHOWN:]) else len(text)
-            found |= {url[0].rstrip(".,;:!?*'"): None for url in _URL.finditer(text) if url.end() != cut}
-    return list(found)[:_MOST_LINKS]
+            texts.append(text if page.document.content.endswith(text[-_URL_SHOWN:]) else f"{text}…")
+    return links_in(texts)
 
 
 def page_data(page: Excerpt) -> dict[str, Any]:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from toolkit.extract.types import LOCAL
 from toolkit.preferences import Preferences
-from toolkit.providers.accounts import Account
+from toolkit.providers.account import Account
 
 ORDER = ("tavily", "exa", "linkup", "parallel", "firecrawl", "you", "keenable", "serper", "donsetch")
 

@@ -113,7 +113,8 @@ class Extractor:
         usable = extractors(self._accounts.for_caller(caller), preferences)
         if named is None:
             order = automatic_order(usable, preferences, local_first=self.settings.local_first)
-            names = [name for name in order if name == LOCAL or not self._health.resting(usable[name])]
+            resting = {name for name, account in usable.items() if self._health.resting(account, "extract")}
+            names = [name for name in order if name not in resting]
         elif named == LOCAL or named in usable:
             names = [named]
         else:

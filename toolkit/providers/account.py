@@ -25,12 +25,15 @@ class Account:
         self.price = provider.price * tier_multiple(provider) if settings.price is None else settings.price
         identity = repr((provider.name, provider.base_url, provider.key, sorted(provider.secrets)))
         self.credential = hashlib.sha256(identity.encode()).hexdigest()[:16]
+        self.tuning = hashlib.sha256(repr((provider.options, settings)).encode()).hexdigest()[:16]
+        """Changes with the settings, such as `safesearch`, that decide what the provider answers."""
         self._allow_dearer = settings.allow_dearer_tiers
 
     def unapplied(self, query: Query) -> list[str]:
         """The fields, and each `extra.KEY`, that are not applied in full. `text` means that it is cut."""
         provider, refused = self._tuned(query)
-        return fit(query, provider).unapplied + refused
+        too_many = ["count"] if query.count > provider.max_count else []
+        return fit(query, provider).unapplied + too_many + refused
 
     def price_of(self, query: Query) -> float:
         """`price`, at the tier that the query's `extra` chooses."""

@@ -33,7 +33,7 @@ from toolkit.providers.types import (
     Query,
     Vertical,
 )
-from toolkit.redaction import DISTINCTIVE_LENGTH, MASK, spellings
+from toolkit.redaction import Masker
 from toolkit.section import Section
 
 T = TypeVar("T")
@@ -113,9 +113,8 @@ class Provider:
         self.key = key
         self.options = options
         self.pace = Pace(self.at_once, self.interval) if self.at_once else None
-        distinctive = (secret for secret in secrets if len(secret) >= DISTINCTIVE_LENGTH)
         self.secrets = secrets
-        self._echoes = [form.encode(errors="replace") for secret in distinctive for form in spellings(secret)]
+        self._masked = Masker(secrets)
 
     @property
     def extracts(self) -> bool:
@@ -214,11 +213,8 @@ class Provider:
         return self._interpret(response, read)
 
     def _interpret(self, response: Response, read: Callable[[Any], list[T]]) -> list[T]:
-        body = response.body
-        for echo in self._echoes:
-            body = body.replace(echo, MASK.encode())
         try:
-            data = self.decode(body)
+            data = self.decode(self._masked(response.body))
         except ValueError:
             data = None
         reply = Reply(response.status, response.headers, data)

@@ -6,11 +6,16 @@ from typing import Any
 
 from toolkit.providers.base import FIXED_PAGE, Provider
 from toolkit.providers.cleaning import shortened, visible
-from toolkit.providers.types import Filter, ProviderError, Query
+from toolkit.providers.types import DOMAINS, Filter, ProviderError, Query
 
 _FILTERS: tuple[Filter, ...] = (
-    *("freshness", "date_range", "include_domains", "exclude_domains"),
-    *("filetype", "country", "language", "similar_to"),
+    "freshness",
+    "date_range",
+    *DOMAINS,
+    "filetype",
+    "country",
+    "language",
+    "similar_to",
 )
 OPERATORS: tuple[Filter, ...] = ("include_domains", "filetype", "exclude_domains")
 # These values end up in operators, cookies and host names, where anything else could be a command.
@@ -33,7 +38,7 @@ def fit(query: Query, provider: Provider) -> Fit:
     for name in _FILTERS:
         if getattr(query, name) and (name in ignored or not _can_apply(name, query, provider)):
             unapplied.append(name)
-            changes[name] = () if name.endswith("domains") else None
+            changes[name] = () if name in DOMAINS else None
     if query.vertical not in provider.verticals:
         unapplied.append("vertical")
         changes["vertical"] = "web"
@@ -57,7 +62,7 @@ def _can_apply(name: Filter, query: Query, provider: Provider) -> bool:
     if name in ("country", "language"):
         known = provider.countries if name == "country" else provider.languages
         return bool(_CODE.fullmatch(value)) and (known is None or value in known)
-    if name.endswith("domains"):
+    if name in DOMAINS:
         return all(map(_HOST.fullmatch, value))
     return name != "filetype" or bool(_WORD.fullmatch(value))
 

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Literal
 from toolkit.providers.types import Attempt
 
 if TYPE_CHECKING:
-    from toolkit.providers.accounts import Account
+    from toolkit.providers.account import Account
 
 Job = Literal["search", "extract"]
 
@@ -126,11 +126,11 @@ class Health:
         self._tracks: defaultdict[tuple[str, str, Job], _Track] = defaultdict(_Track)
         self._tallies: defaultdict[tuple[str, str], Tally] = defaultdict(Tally)
 
-    def cooldown(self, account: "Account", job: Job = "extract") -> Cooldown | None:
+    def cooldown(self, account: "Account", job: Job) -> Cooldown | None:
         cooldown = self._track(account, job).cooldown
         return cooldown if cooldown and cooldown.seconds_left else None
 
-    def resting(self, account: "Account", job: Job = "extract") -> float:
+    def resting(self, account: "Account", job: Job) -> float:
         """Seconds until the account should be tried again."""
         cooldown = self.cooldown(account, job)
         return cooldown.seconds_left if cooldown else 0.0
@@ -140,8 +140,8 @@ class Health:
         account: "Account",
         attempt: Attempt,
         retry_after: float | None = None,
-        job: Job = "extract",
         *,
+        job: Job,
         may_rest: bool = True,
     ) -> None:
         self._tallies[account.name, account.credential].add(attempt)

@@ -18,16 +18,16 @@ MARKET_LANGUAGES = codes(
 )
 
 COUNTRY_NAMES = {
-    **{"ae": "united arab emirates", "ar": "argentina", "at": "austria", "au": "australia", "be": "belgium"},
-    **{"br": "brazil", "ca": "canada", "ch": "switzerland", "cl": "chile", "cn": "china", "co": "colombia"},
-    **{"de": "germany", "dk": "denmark", "eg": "egypt", "es": "spain", "fi": "finland", "fr": "france"},
-    **{"gb": "united kingdom", "gr": "greece", "hu": "hungary", "id": "indonesia", "ie": "ireland"},
-    **{"il": "israel", "in": "india", "it": "italy", "jp": "japan", "kr": "south korea", "mx": "mexico"},
-    **{"my": "malaysia", "ng": "nigeria", "nl": "netherlands", "no": "norway", "nz": "new zealand"},
-    **{"ph": "philippines", "pl": "poland", "pt": "portugal", "ro": "romania", "ru": "russia"},
-    **{"sa": "saudi arabia", "se": "sweden", "sg": "singapore", "th": "thailand", "tr": "turkey"},
-    **{"tw": "taiwan", "ua": "ukraine", "us": "united states", "vn": "vietnam", "za": "south africa"},
-}
+    "ae": "united arab emirates", "ar": "argentina", "at": "austria", "au": "australia", "be": "belgium",
+    "br": "brazil", "ca": "canada", "ch": "switzerland", "cl": "chile", "cn": "china", "co": "colombia",
+    "de": "germany", "dk": "denmark", "eg": "egypt", "es": "spain", "fi": "finland", "fr": "france",
+    "gb": "united kingdom", "gr": "greece", "hu": "hungary", "id": "indonesia", "ie": "ireland",
+    "il": "israel", "in": "india", "it": "italy", "jp": "japan", "kr": "south korea", "mx": "mexico",
+    "my": "malaysia", "ng": "nigeria", "nl": "netherlands", "no": "norway", "nz": "new zealand",
+    "ph": "philippines", "pl": "poland", "pt": "portugal", "ro": "romania", "ru": "russia",
+    "sa": "saudi arabia", "se": "sweden", "sg": "singapore", "th": "thailand", "tr": "turkey",
+    "tw": "taiwan", "ua": "ukraine", "us": "united states", "vn": "vietnam", "za": "south africa",
+}  # fmt: skip
 
 
 def market_language(query: Query) -> str | None:

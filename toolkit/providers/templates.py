@@ -7,10 +7,10 @@ from typing import Any, TypeVar
 T = TypeVar("T")
 
 PLACEHOLDERS = (
-    *("query", "raw_query", "category", "max_results", "offset", "start", "page"),
-    *("time_range", "after_date", "before_date", "include_domains", "exclude_domains"),
-    *("country", "language", "region", "api_key"),
-)
+    "query", "raw_query", "category", "max_results", "offset", "start", "page",
+    "time_range", "after_date", "before_date", "include_domains", "exclude_domains",
+    "country", "language", "region", "api_key",
+)  # fmt: skip
 _PLACEHOLDER = re.compile(r"\{\{\s*([\w.-]+)\s*\}\}")
 
 

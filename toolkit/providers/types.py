@@ -20,6 +20,8 @@ Filter = Literal[
     "language",
     "similar_to",
 ]
+DATES: tuple[Filter, ...] = ("freshness", "date_range", "end_date")
+DOMAINS: tuple[Filter, ...] = ("include_domains", "exclude_domains")
 Paging = Literal[
     "none",  # an offset is met by asking for more hits and dropping the first
     "offset",  # counts hits

@@ -1,7 +1,6 @@
 """The paid call. It is sent at most once, and its result is never kept."""
 
 import asyncio
-import re
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,7 +9,8 @@ import orjson
 from toolkit.caller import Caller
 from toolkit.extract.passages.select import select
 from toolkit.extract.rendering import untrusted
-from toolkit.providers.cleaning import clean_text, clean_url, visible
+from toolkit.links import links_in
+from toolkit.providers.cleaning import clean_text, visible
 from toolkit.providers.types import ProviderError
 from toolkit.qveris.client import Client, Exchange
 from toolkit.qveris.correlation import Call, route_for
@@ -26,7 +26,6 @@ HOLD_SECONDS = 120
 _LINK = "full_content_file_url"
 _RECEIPT = ("execution_id", "cost", "remaining_credits", "elapsed_time_ms")
 _FRAME_CHARS = 100
-_AROUND_URLS = re.compile(r'[\s"<>()\[\]\\]')
 
 
 @dataclass(frozen=True, slots=True)
@@ -85,7 +84,8 @@ class PaidCall:
         }
         room = min(self.caller.max_chars or self.settings.max_result_chars, self.settings.max_result_chars)
         text = await asyncio.to_thread(_written, call, result, notes, room)
-        return ToolResult(data, text, links=_links(call, text), attempts=[exchange.attempt()], untrusted=True)
+        links = links_in([text], written=call.tool_id + orjson.dumps(call.parameters).decode())
+        return ToolResult(data, text, links=links, attempts=[exchange.attempt()], untrusted=True)
 
     async def _complete(self, result: dict[str, Any]) -> list[str]:
         """Put the full content in the place of its link, or say why the result stays short."""
@@ -139,13 +139,6 @@ def _written(call: Call, result: dict[str, Any], notes: list[str], room: int) ->
         head += f" Only part of its {len(content):,} characters is shown."
         content = select(content, call.query, room)
     return f"{head}\n{untrusted(visible(content))}"
-
-
-def _links(call: Call, text: str) -> list[str]:
-    """The URLs in the data, which a model may go on to read, less those that it wrote itself."""
-    written = call.tool_id + orjson.dumps(call.parameters).decode()
-    urls = (clean_url(word.rstrip(".,;")) for word in _AROUND_URLS.split(text) if word.startswith("http"))
-    return [url for url in dict.fromkeys(urls) if url and url.partition("://")[2].rstrip("/") not in written]
 
 
 def _content(result: dict[str, Any]) -> str:

@@ -7,17 +7,15 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import orjson
-from pydantic import TypeAdapter, ValidationError
 
 from toolkit.http import Http, Request
 from toolkit.providers.cleaning import clean_text
 from toolkit.providers.failures import Reply, describe, kind_of_status, usual_detail, usual_wait
 from toolkit.providers.fields import pick
 from toolkit.providers.types import Attempt, FailureKind, ProviderError
-from toolkit.qveris.settings import MAX_RESPONSE_BYTES, Endpoint, QverisSettings
-from toolkit.redaction import DISTINCTIVE_LENGTH, MASK, redact, spellings
+from toolkit.qveris.settings import MAX_RESPONSE_BYTES
+from toolkit.redaction import Masker, redact
 
-DEFAULT_URL = "https://qveris.ai/api/v1"
 PROVIDER = "qveris"
 
 # Data that was paid for must not be lost because escapes and the envelope made it longer.
@@ -54,6 +52,7 @@ class Client:
     def __init__(self, key: str, base_url: str, http: Http) -> None:
         self._key = key
         self.base_url = base_url
+        self.without_key = Masker([key])
         self._http = http
 
     def digest(self, *values: Any) -> str:
@@ -77,13 +76,6 @@ class Client:
             exchange.fail(kind, usual_wait(reply))
         return exchange
 
-    def without_key(self, body: bytes) -> bytes:
-        """For replies that quote the request. `redact` is for prose: it could run across JSON's quotes."""
-        if len(self._key) >= DISTINCTIVE_LENGTH:
-            for form in spellings(self._key):
-                body = body.replace(form.encode(), MASK.encode())
-        return body
-
     def _decoded(self, body: bytes) -> dict[str, Any]:
         try:
             data = orjson.loads(self.without_key(body))
@@ -99,19 +91,3 @@ class Client:
             place = clean_text(pick(reply.data, "details.0.loc"), 100).replace(" … ", ".")
             detail = f"{detail} ({place}: {problem})"
         return redact(detail[:1000], [self._key])
-
-
-def connect(settings: QverisSettings, env: Mapping[str, str], http: Http) -> Client | None:
-    """None without a key."""
-    listed = settings.api_key.get_secret_value().strip() if settings.api_key else ""
-    if not (key := listed or env.get("QVERIS_API_KEY", "").strip()):
-        return None
-    return Client(key, settings.base_url or _endpoint(env.get("QVERIS_BASE_URL", "").strip()), http)
-
-
-def _endpoint(url: str) -> str:
-    try:
-        return TypeAdapter[str](Endpoint).validate_python(url) if url else DEFAULT_URL
-    except ValidationError as error:
-        # Not pydantic's message, which quotes the URL and any password in it.
-        raise ValueError(f"QVERIS_BASE_URL {error.errors()[0]['ctx']['error']}") from None

@@ -9,7 +9,7 @@ from w3lib.encoding import html_to_unicode
 from policies.domains import covers, host_of
 from toolkit.caller import Caller
 from toolkit.http import Http, Request
-from toolkit.providers.cleaning import clean_text
+from toolkit.providers.cleaning import clean_text, clean_url
 from toolkit.providers.types import ProviderError
 from toolkit.qveris.client import Client
 from toolkit.qveris.settings import QverisSettings
@@ -26,13 +26,13 @@ class Downloader:
 
     async def fetch(self, link: str, caller: Caller) -> dict[str, Any]:
         """`content_type`, `bytes`, and `text` or `base64`. A ProviderError never quotes the signed link."""
-        if not link.startswith("https://"):
-            raise ProviderError("request", "the link is not HTTPS")
+        if not (link.startswith("https://") and link.isascii() and clean_url(link) == link):
+            raise ProviderError("request", "the link is not a plain HTTPS URL")
         if not any(covers(domain, host_of(link)) for domain in self._domains()):
             raise ProviderError("request", "the link's host is not in qveris.full_content_hosts")
         if not caller.may_reach(link):
             raise ProviderError("request", "the domain rules do not allow the link's host")
-        request = Request(link, max_bytes=self.settings.full_content_max_bytes)
+        request = Request(link, max_bytes=self.settings.full_content_max_bytes, verbatim=True)
         response = await self.http.send(request, self.settings.full_content_timeout_seconds)
         if response.status != 200:
             raise ProviderError("unavailable", f"the link answered HTTP {response.status}")

@@ -1,14 +1,16 @@
 """The `qveris` block."""
 
 import re
+from collections.abc import Mapping
 from typing import Annotated, Any
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, Field, SecretStr, model_validator
+from pydantic import AfterValidator, Field, SecretStr, TypeAdapter, ValidationError, model_validator
 
 from policies.domains import domain_entry
 from toolkit.section import BaseUrl, Section
 
+DEFAULT_URL = "https://qveris.ai/api/v1"
 MAX_CALL_SECONDS = 300
 MAX_LIMIT = 100
 MAX_RESPONSE_BYTES = 4_000_000
@@ -56,6 +58,23 @@ class QverisSettings(Section):
     """Time for such a download."""
     full_content_hosts: list[Annotated[str, AfterValidator(domain_entry)]] | None = None
     """Domains it may come from. Default: `qveris.ai` or `qveris.cn`, whichever `base_url` is under."""
+
+    def key(self, env: Mapping[str, str]) -> str:
+        """Empty if there is none."""
+        listed = self.api_key.get_secret_value().strip() if self.api_key else ""
+        return listed or env.get("QVERIS_API_KEY", "").strip()
+
+    def endpoint(self, env: Mapping[str, str]) -> str:
+        """Raises ValueError if it falls to `QVERIS_BASE_URL` and that cannot be used."""
+        url = self.base_url or env.get("QVERIS_BASE_URL", "").strip() or DEFAULT_URL
+        try:
+            return TypeAdapter[str](Endpoint).validate_python(url)
+        except ValidationError:
+            # Not the parser's message, which may quote a password in the URL.
+            raise ValueError(
+                "QVERIS_BASE_URL must be a full http:// or https:// URL with no credentials, whitespace, "
+                "backslash, query or fragment"
+            ) from None
 
     @model_validator(mode="before")
     @classmethod

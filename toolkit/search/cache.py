@@ -58,7 +58,7 @@ class SearchCache:
 
     def key(self, request: SearchRequest, route: Route, caller: Caller) -> str:
         """Everything but the scope that decides which hits come back."""
-        accounts = [(account.name, account.credential) for account in route.accounts]
+        accounts = [(account.name, account.credential, account.tuning) for account in route.accounts]
         strategy = request.merges and (request.mode == "research", route.explicit)
         rules = [_fingerprint(each) for each in caller.domains]
         return "search:" + _digest((self._salt, request.query, strategy, accounts, rules))

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
-from toolkit.providers.accounts import Account
+from toolkit.providers.account import Account
 from toolkit.providers.health import Health
 from toolkit.providers.types import Attempt, ProviderError, Query
 from toolkit.search.routing import Route
@@ -158,7 +158,7 @@ class Dispatch:
     def _finish(self, call: _Call, attempt: Attempt, *, may_rest: bool = True) -> None:
         call.attempt = attempt
         may_rest = may_rest and not self._route.explicit
-        self._health.record(call.account, attempt, call.retry_after, "search", may_rest=may_rest)
+        self._health.record(call.account, attempt, call.retry_after, job="search", may_rest=may_rest)
 
     async def _wait_until(self, moment: float) -> bool:
         """Whether any call ended by then."""

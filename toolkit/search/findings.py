@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from toolkit.extract.types import Reading
-from toolkit.providers.types import Attempt
+from toolkit.providers.types import DOMAINS, Attempt
 from toolkit.search.failover import Harvest
 from toolkit.search.intent import QueryClass
 from toolkit.search.ranking import Ranking
@@ -25,7 +25,19 @@ class Findings:
     """The provider calls that are this search's to pay for."""
     ranking: Ranking = field(default_factory=lambda: Ranking([]))
     reading: Reading | None = None
-    cost: float = 0.0
+
+    @property
+    def attempts(self) -> Sequence[Attempt]:
+        """The requests that this very call made, to search and to read."""
+        return [*self.billed, *self.reading.attempts] if self.reading else self.billed
+
+    @property
+    def cost(self) -> float:
+        """A provider does not know that we stopped waiting, so it charges for a cancelled call too."""
+        accounts = {account.name: account for account in self.route.accounts}
+        charged = (each.provider for each in self.billed if each.outcome in ("ok", "empty", "cancelled"))
+        searching = sum(accounts[name].price_of(self.request.query) for name in charged)
+        return searching + (self.reading.cost if self.reading else 0)
 
     @property
     def served_by(self) -> list[str]:
@@ -48,4 +60,4 @@ class Findings:
             if account.name in served_by
             for name in account.unapplied(self.request.query)
         }
-        return [name for name in names if name not in ("include_domains", "exclude_domains")]
+        return [name for name in names if name not in DOMAINS]

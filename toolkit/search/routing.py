@@ -6,7 +6,7 @@ from types import MappingProxyType
 from typing import Literal
 
 from toolkit.preferences import SELF_HOSTED, Preferences
-from toolkit.providers.accounts import Account
+from toolkit.providers.account import Account
 from toolkit.providers.types import Query
 from toolkit.search.intent import GENERAL, QueryClass
 from toolkit.search.locale import script_language
@@ -18,6 +18,9 @@ _PRIORITY = (*_BACKBONE, "you", "firecrawl", "linkup", "parallel", "serpbase", "
 _CHINESE = ("bocha", "zhipu", "wsa", "bailian")
 _LOWEST = ("anysearch", "keenable")
 _RESEARCH = ("linkup", "tavily", "exa", "firecrawl", "parallel")
+_SYNONYMS = MappingProxyType(
+    {"ddg": "duckduckgo", "github": "gh", "stackoverflow": "stack", "you.com": "you"}
+)
 
 
 class RoutingError(Exception):
@@ -121,6 +124,7 @@ def _research_rank(account: Account) -> int:
 
 
 def _named(names: Iterable[str], usable: Mapping[str, Account], reason: str, order: str) -> Route:
+    names = dict.fromkeys(name if name in usable else _SYNONYMS.get(name, name) for name in names)
     accounts = [usable[name] for name in names if name in usable]
     unavailable = [name[:40] for name in names if name not in usable]
     if not accounts:

@@ -93,9 +93,11 @@ class Screen:
 def without_echoes(candidates: list[Candidate], query: Query, caller: Caller) -> list[Candidate]:
     """Drop hits whose URL a model wrote itself. An engine that hands one back has not found it."""
     conversation = caller.conversation
-    if conversation is None or not (query.similar_to or "://" in query.text):
+    if conversation is None or not (query.similar_to or "/" in query.text):
         return candidates
-    written = {identify(word)[1] for word in (*query.text.split(), query.similar_to or "") if "://" in word}
+    # Without a scheme, `host/path` is how people name a page, so only a query string makes it suspect.
+    words = (word.strip("\"'<>()") for word in (*query.text.split(), query.similar_to or ""))
+    written = {identify(word)[1] for word in words if "://" in word or "?" in word.rstrip("?")}
     return [
         each for each in candidates if each.canonical not in written or conversation.knows_url(each.hit.url)
     ]

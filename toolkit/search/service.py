@@ -1,14 +1,13 @@
 """A search from start to end: route, look in the cache, ask, rank, read."""
 
 import time
-from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 
 from toolkit.caller import Caller
 from toolkit.extract.service import Extractor
 from toolkit.preferences import PreferenceStore
-from toolkit.providers.accounts import Account, Accounts
+from toolkit.providers.accounts import Accounts
 from toolkit.providers.health import Health
 from toolkit.providers.types import Query
 from toolkit.search.authority import AUTHORITIES
@@ -55,8 +54,7 @@ class Searcher:
         started = time.monotonic()
         preferences = await self._preferences.for_caller(caller)
         query_class = classify(request.terms)
-        accounts = self._accounts.for_caller(caller)
-        route = choose_route(request, query_class, accounts, preferences)
+        route = choose_route(request, query_class, self._accounts.for_caller(caller), preferences)
         findings = Findings(request, query_class, route, recency_of(request.query, request.terms))
         await self._gather(findings, caller)
         if findings.harvest.found:
@@ -66,7 +64,6 @@ class Searcher:
             findings.reading = await read_top_pages(self._extractor, top, request, caller, seconds)
         if findings.ranking.candidates:
             observe(self._health.activity[caller.scope].quality, findings)
-        findings.cost = _cost(findings, accounts)
         return findings
 
     async def _gather(self, findings: Findings, caller: Caller) -> None:
@@ -116,18 +113,6 @@ class Searcher:
             ranking.demote_repeats()
         ranking.candidates = ranking.candidates[: request.query.count]
         return ranking
-
-
-def _cost(findings: Findings, accounts: Mapping[str, Account]) -> float:
-    """A provider does not know that we stopped waiting, so it charges for a cancelled call too."""
-    charged = [
-        attempt.provider for attempt in findings.billed if attempt.outcome in ("ok", "empty", "cancelled")
-    ]
-    cost = sum(accounts[name].price_of(findings.request.query) for name in charged)
-    for page in findings.reading.pages if findings.reading else ():
-        if not page.cached and page.document.reader in accounts:
-            cost += accounts[page.document.reader].provider.page_price
-    return cost
 
 
 def _within_rules(query: Query, caller: Caller) -> Query:

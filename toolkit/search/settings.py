@@ -22,7 +22,7 @@ class SearchSettings(Section):
     """Send a query to the keyless engines when the listed providers fail."""
     deadline_seconds: float = Field(20, gt=0)
     """Time for one search, over all the providers that it tries."""
-    hedge_seconds: float = Field(0.8, gt=0)
+    hedge_seconds: float = Field(0.7, gt=0)
     """Wait before the next provider starts too, until a provider's own 95th percentile is known."""
     cache_seconds: float = Field(3600, ge=0, le=3600)
     """Longest life of a cached search; 0 turns the cache off. Searches for recent things expire sooner."""

@@ -1,7 +1,9 @@
 """Arguments as small models really write them, turned into the declared names and types."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence, Sized
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence, Sized
+from contextlib import suppress
 from typing import Any, TypeVar
 
 import orjson
@@ -10,9 +12,13 @@ from toolkit.tools.base import ArgumentError, JsonType, Parameter
 
 _Items = TypeVar("_Items", bound=Sized)
 
-_WRAPPERS = ("arguments", "parameters", "args", "input", "properties")
+_WRAPPERS = ("arguments", "parameters", "args", "params", "input", "properties")
+_FRAME = frozenset(("name", "type"))
 _NOTHING = ("", "null", "none", "undefined", "n/a")
 _TRUTH = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(("false", "no", "off", "0"), False)
+_ANY_PROVIDER = (*_NOTHING, "auto", "default", "any")
+_JSON_STRINGS = re.compile(r'\["[^"\\\n]*"(?:, ?"[^"\\\n]*")*\]')
+_PYTHON_STRING = re.compile(r"'([^']*)'")
 _LARGEST = 2**53
 _MOST_ITEMS = 1000
 
@@ -32,7 +38,7 @@ class ArgumentReader:
     def read(self, arguments: Mapping[str, Any], defaults: Mapping[str, Any]) -> dict[str, Any]:
         if not isinstance(arguments, Mapping):
             raise ArgumentError("the arguments must be a JSON object")
-        values = self._known(arguments) or self._known(_unwrapped(arguments))
+        values = self._known(self._unwrapped(_bounded(arguments)))
         if defaults:
             values = self._known(defaults) | values
         for parameter in self._required:
@@ -40,15 +46,28 @@ class ArgumentReader:
                 raise ArgumentError(f"`{parameter.name}` is required and cannot be empty")
         return values
 
+    def _unwrapped(self, arguments: Mapping[str, Any]) -> Mapping[str, Any]:
+        """Models nest the arguments as a tool call or a schema does. They are where the required ones are."""
+        for key in _WRAPPERS:
+            inner = _mapping(arguments[key]) if key in arguments else None
+            if inner and self._has_required(inner) and not self._has_required(arguments.keys() - {key}):
+                return {
+                    name: value for name, value in arguments.items() if name not in _FRAME | {key}
+                } | inner
+        return arguments
+
+    def _has_required(self, keys: Iterable[str]) -> bool:
+        names = {found[0].name for key in keys if (found := self._by_spelling.get(_spelling(str(key))))}
+        return any(not names.isdisjoint((each.name, *each.alternatives)) for each in self._required)
+
     def _known(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
-        _bounded(arguments)
         values: dict[str, Any] = {}
         ranks: dict[str, int] = {}
         for key, given in arguments.items():
             if not (found := self._by_spelling.get(_spelling(str(key)))):
                 continue
             parameter, rank = found
-            if parameter.plural and isinstance(given, list):
+            if parameter.plural and (isinstance(given, list) or _is_json_list(given)):
                 parameter = self._by_name[parameter.plural]
             value = _convert(parameter, given)
             if value is not None and rank <= ranks.get(parameter.name, rank):
@@ -64,6 +83,20 @@ def word(text: str) -> str:
 def split_names(items: Sequence[str]) -> list[str]:
     """Providers or domains, which models often pack into one string."""
     return list(dict.fromkeys(" ".join(items).lower().replace(",", " ").split()))
+
+
+def provider_name(name: str | None) -> str | None:
+    """None for the many ways of leaving the choice to us."""
+    name = (name or "").strip().lower()
+    return None if name in _ANY_PROVIDER else name
+
+
+def provider_names(items: Sequence[str]) -> list[str]:
+    return list(dict.fromkeys(filter(None, map(provider_name, split_names(items)))))
+
+
+def clamped(value: int, least: int, most: int) -> int:
+    return max(least, min(value, most))
 
 
 def quoted(value: object) -> str:
@@ -82,19 +115,28 @@ def _spelling(name: str) -> str:
     return name.strip().lower().replace("_", "").replace("-", "")
 
 
-def _unwrapped(arguments: Mapping[str, Any]) -> Mapping[str, Any]:
-    return next((arguments[key] for key in _WRAPPERS if isinstance(arguments.get(key), Mapping)), {})
+def _is_json_list(value: Any) -> bool:
+    return isinstance(value, str) and _JSON_STRINGS.fullmatch(value) is not None
+
+
+def _mapping(value: Any) -> dict[str, Any] | None:
+    if isinstance(value, str) and value.startswith("{"):
+        with suppress(orjson.JSONDecodeError):
+            value = orjson.loads(value)
+    return _bounded(value) if isinstance(value, dict) else None
 
 
 def _convert(parameter: Parameter, value: Any) -> Any:
     """The value in the parameter's type, or None when it says nothing."""
-    if parameter.type != "object" and isinstance(value, dict) and "value" in value:
-        value = value["value"]  # the schema echoed back, with the value inside
+    if parameter.type != "object" and isinstance(
+        value, dict
+    ):  # the schema echoed back, with the value inside
+        value = next((value[key] for key in ("value", parameter.name) if key in value), value)
     if parameter.type not in ("array", "object") and isinstance(value, list) and len(value) < 2:
         value = value[0] if value else None
     if value is None or value == {}:
         return None
-    if parameter.type != "string" and isinstance(value, str) and value.strip().lower() in _NOTHING:
+    if parameter.name != "query" and _is_filler(value):  # one may well search for "null"
         return None
     convert, expected = _CONVERTERS[parameter.type]
     try:
@@ -103,6 +145,13 @@ def _convert(parameter: Parameter, value: Any) -> Any:
         raise
     except (TypeError, ValueError, KeyError, OverflowError):
         raise ArgumentError(f"`{parameter.name}` must be {expected}") from None
+
+
+def _is_filler(value: Any) -> bool:
+    """What models write for an argument that they have no use for."""
+    if isinstance(value, list) and len(value) == 1:
+        value = value[0]
+    return isinstance(value, str) and value.strip().lower() in _NOTHING
 
 
 def _text(value: Any) -> str:
@@ -125,7 +174,7 @@ def _number(value: Any) -> float:
 
 
 def _integer(value: Any) -> int:
-    return max(-_LARGEST, min(int(_number(value)), _LARGEST))
+    return clamped(int(_number(value)), -_LARGEST, _LARGEST)
 
 
 def _boolean(value: Any) -> bool:
@@ -135,10 +184,14 @@ def _boolean(value: Any) -> bool:
 def _array(value: Any, *, records: bool = False) -> list[Any] | None:
     if isinstance(value, str) and value.lstrip().startswith(('["', "[{", "[]", "[ ", "[\n")):
         value = orjson.loads(value)
+    elif isinstance(value, str) and value.lstrip().startswith("['"):
+        value = _PYTHON_STRING.findall(value)
     items: list[Any] = []
     for item in _bounded(value) if isinstance(value, list | tuple) else [value]:
         if isinstance(item, dict) and records:
             items.append(item)
+        elif isinstance(item, dict) and "url" in item:  # a hit, handed back whole
+            items.append(_text(item["url"]))
         elif isinstance(item, dict) and len(item) == 1:
             items.append(_text(*item.values()))
         elif item is not None:

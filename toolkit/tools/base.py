@@ -54,8 +54,8 @@ class ToolResult:
     cached: bool = False
     untrusted: bool = False
     """Whether `text` holds words from the web."""
-    cost: float | None = None
-    """US dollars for `attempts`, at the providers' prices. `Toolkit.run` fills it in if the tool does not."""
+    cost: float = 0.0
+    """US dollars for `attempts`, at the providers' prices."""
 
     @property
     def status(self) -> str:

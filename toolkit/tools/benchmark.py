@@ -13,7 +13,7 @@ from toolkit.extract.guard import Target
 from toolkit.extract.rendering import failure_text, untrusted
 from toolkit.extract.service import Extractor, stays_local
 from toolkit.extract.types import LOCAL, Failure, Options
-from toolkit.tools.arguments import split_names
+from toolkit.tools.arguments import clamped, provider_names
 from toolkit.tools.base import ArgumentError, Parameter, ToolResult
 from toolkit.tools.extract import URLS, split_urls
 
@@ -62,13 +62,13 @@ class BenchmarkTool:
     ) -> list[Reader]:
         local_only = any(stays_local(target, caller) for target in targets)
         allowed = await self._extractor.readers(caller, LOCAL if local_only else None)
-        names = [name for name in split_names(arguments.get("providers", ())) if name != "auto"]
+        names = provider_names(arguments.get("providers", ()))
         chosen = [reader for reader in allowed if not names or reader.name in names]
         if not chosen:
             raise ArgumentError(
                 f"`providers` can be {', '.join(reader.name for reader in allowed)} for these URLs"
             )
-        return chosen[: max(1, min(arguments.get("max_provider_calls", MAX_CALLS), MAX_CALLS))]
+        return chosen[: clamped(arguments.get("max_provider_calls", MAX_CALLS), 1, MAX_CALLS)]
 
 
 def _result(trials: list[Trial], pages: int, failures: list[Failure], job: Job) -> ToolResult:

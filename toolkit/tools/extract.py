@@ -8,13 +8,14 @@ from typing import Any
 from policies.tools import EXTRACT
 from toolkit.caller import Caller
 from toolkit.extract.ranges import MAX_RANGE, BadRange, Range, narrow
-from toolkit.extract.rendering import address, failure_text, links_in, page_data, page_text
+from toolkit.extract.rendering import address, failure_text, page_data, page_links, page_text
 from toolkit.extract.service import NOT_PERMITTED, Extractor, UnknownReader
 from toolkit.extract.types import Excerpt, Options, Reading
+from toolkit.tools.arguments import provider_name
 from toolkit.tools.base import ArgumentError, Parameter, Source, ToolResult
 
 _HANDLE = re.compile(r"(ref:[^@\s]*)(?:@([0-9]{1,9}))?")
-_PACKED = re.compile(r"(?<![\s,])(?:,?\s++|,(?=https?://[^?]{0,2048}+\Z))(?=https?://)")
+_PACKED = re.compile(r"(?<![\s,])(?:,\s++|\s++(?=https?://)|,(?=https?://[^?]{0,2048}+\Z))")
 _WRAPPED = re.compile(r"<([^<>]+)>|\[[^\[\]]*\]\((\S+)\)")
 _LONGEST_QUERY = 2000
 _MOST_URL_CHARS = 100_000
@@ -91,9 +92,9 @@ class ExtractTool:
         return await self._read(urls, arguments, caller)
 
     async def _read(self, urls: list[str], arguments: Mapping[str, Any], caller: Caller) -> ToolResult:
-        override = _provider(arguments, "routing_override_provider")
+        override = provider_name(arguments.get("routing_override_provider"))
         options = Options(
-            override or _provider(arguments, "provider"),
+            override or provider_name(arguments.get("provider")),
             arguments.get("include_links", True),
             arguments.get("include_images", False),
             arguments.get("no_cache", False),
@@ -171,18 +172,13 @@ def _result(reading: Reading) -> ToolResult:
         data,
         "\n\n".join((*parts, *map(failure_text, failures), *reading.warnings)),
         sources=[Source(address(page), page.document.title, page.content[:_EXCERPT_CHARS]) for page in pages],
-        links=links_in(pages),
+        links=page_links(pages),
         attempts=reading.attempts,
         cost=reading.cost,
         cached=not failures and all(page.cached for page in pages),
         # A site or a provider has a say in the wording of a failure, too.
         untrusted=reading.status != "refused",
     )
-
-
-def _provider(arguments: Mapping[str, Any], name: str) -> str | None:
-    provider: str = arguments.get(name, "auto").lower()
-    return None if provider == "auto" else provider
 
 
 def _query(arguments: Mapping[str, Any]) -> str | None:

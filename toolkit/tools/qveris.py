@@ -8,7 +8,7 @@ from toolkit.caller import Caller
 from toolkit.http import Http
 from toolkit.qveris.calls import PaidCall
 from toolkit.qveris.catalogue import identifier
-from toolkit.qveris.client import Client, connect
+from toolkit.qveris.client import Client
 from toolkit.qveris.correlation import Call
 from toolkit.qveris.discovery import Discovery
 from toolkit.qveris.download import Downloader
@@ -16,7 +16,7 @@ from toolkit.qveris.memory import Memory
 from toolkit.qveris.notes import notes_for
 from toolkit.qveris.settings import MAX_CALL_SECONDS, MAX_LIMIT, MAX_RESPONSE_BYTES, QverisSettings
 from toolkit.state import State
-from toolkit.tools.arguments import quoted
+from toolkit.tools.arguments import clamped, quoted
 from toolkit.tools.base import ArgumentError, Parameter, Tool, ToolResult
 
 MAX_QUERY_CHARS = 1000
@@ -27,9 +27,9 @@ def qveris_tools(
     settings: QverisSettings, env: Mapping[str, str], http: Http, state: State, cache: State
 ) -> list[Tool]:
     """No tools without a key. Raises ValueError if `QVERIS_BASE_URL` is needed and cannot be used."""
-    if (client := connect(settings, env, http)) is None:
+    if not (key := settings.key(env)):
         return []
-    service = _Service(settings, client, http, state, cache)
+    service = _Service(settings, Client(key, settings.endpoint(env), http), http, state, cache)
     return [DiscoverTool(service), InspectTool(service), CallTool(service)]
 
 
@@ -83,7 +83,7 @@ class DiscoverTool:
             raise ArgumentError(f"`query` is over the limit of {MAX_QUERY_CHARS} characters")
         return await self._service.discovery(caller).discover(
             arguments["query"],
-            max(1, min(arguments.get("limit", self._service.settings.search_limit), MAX_LIMIT)),
+            clamped(arguments.get("limit", self._service.settings.search_limit), 1, MAX_LIMIT),
             refresh=arguments.get("refresh", False),
             clear_hints=arguments.get("clear_capability_memory", False),
         )

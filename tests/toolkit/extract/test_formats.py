@@ -158,3 +158,28 @@ def test_an_endless_run_of_combining_marks_is_cleaned_without_sorting_it_whole()
     cleaned = clean_prose(f"x{marks} cafe\u0301")
     assert cleaned.endswith(" café")
     assert sorted(cleaned[1:-5]) == sorted(marks) != list(cleaned[1:-5])
+
+
+async def test_links_are_resolved_against_the_page_that_a_redirect_led_to(tools, site):
+    site.serve("/new/home/", article([*filler(5), 'See the <a href="tides">tides</a>.']), "text/html")
+    result = await tools.extract(site.redirect("/old", "http://moved.example/new/home/"))
+    assert result.links == ["http://moved.example/new/home/tides"]
+
+
+async def test_a_urls_escapes_are_sent_as_written(tools, site):
+    signed = "/a%3Ab~?sig=x%2Fy%7E%3d"
+    site.serve("/a:b~", "signed")
+    site.serve("/é b", "escaped")
+    for url in (f"http://site.example{signed}", site.redirect("/go", signed), "http://site.example/x/../é b"):
+        await tools.page(url)
+    assert [request.raw_path for request in site.requests] == [signed, "/go", signed, "/%C3%A9%20b"]
+
+
+@pytest.mark.parametrize("packed", ["{}, {}", "{} {}", "['{}', '{}']"])
+async def test_urls_packed_into_one_string_are_read_apart(tools, site, packed):
+    result = await tools.extract(packed.format(site.serve("/a", "one"), site.serve("/b", "two")))
+    assert [page["content"] for page in result.data["results"]] == ["one", "two"]
+
+
+async def test_a_hit_can_be_handed_back_whole(tools, site):
+    assert (await tools.page([{"title": "A", "url": site.serve("/a", "one")}]))["content"] == "one"

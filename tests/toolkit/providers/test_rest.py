@@ -65,7 +65,7 @@ async def test_builds_a_get_request():
         f"Token {KEY}",
         "org-secret-1",
     )
-    assert rig.account.unapplied(query) == []
+    assert rig.account.unapplied(query) == ["count"]
 
 
 async def test_a_filter_that_the_definition_cannot_express_is_left_out_and_reported():

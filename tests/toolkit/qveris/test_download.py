@@ -1,9 +1,17 @@
+from dataclasses import replace
+
 import httpx
 import pytest
+from aiohttp import web
+from aiohttp.test_utils import RawTestServer
 
 from policies.domains import DomainRules
-from tests.toolkit.qveris.service import PAID
+from tests.toolkit.qveris.service import API, KEY, PAID
 from toolkit.caller import Caller
+from toolkit.http import Http
+from toolkit.qveris.client import Client
+from toolkit.qveris.download import Downloader
+from toolkit.qveris.settings import QverisSettings
 
 LINK = "https://oss.qveris.ai/r/1.json?Signature=a%2Bb%2Fc%3D&Expires=9"
 
@@ -96,3 +104,23 @@ async def test_media_is_described_to_a_model_and_given_to_a_user(qveris, files):
     result = await call_cut(qveris)
     assert shown(result) == "A file of 4 bytes (image/png)."
     assert result.data["results"][0]["full_content"]["base64"] == "iVBORw=="
+
+
+async def test_the_real_client_sends_a_signed_link_byte_for_byte():
+    site, signed = "https://oss.qveris.ai", "/r/a%3Ab%7E.json?Signature=a%2Bb%2Fc%3d&By=%40"
+
+    async def echo(request):
+        return web.Response(text=request.raw_path)
+
+    class ToLoopback(Http):
+        async def send(self, request, timeout):
+            url = request.url.replace(site, f"http://127.0.0.1:{server.port}")
+            return await super().send(replace(request, url=url), timeout)
+
+    async with RawTestServer(echo) as server:
+        http = ToLoopback()
+        found = await Downloader(QverisSettings(), Client(KEY, API, http), http).fetch(
+            site + signed, Caller()
+        )
+        await http.aclose()
+    assert found["text"] == signed

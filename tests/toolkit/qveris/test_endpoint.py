@@ -2,6 +2,7 @@ import pytest
 
 from tests.toolkit.qveris.service import API, KEY
 from toolkit.qveris.settings import QverisSettings
+from toolkit.settings import ToolkitSettings
 
 TOOLS = {"qveris_discover", "qveris_inspect", "qveris_call"}
 BAD_URLS = [
@@ -58,3 +59,16 @@ def test_a_model_is_shown_few_parameters(qveris):
         "qveris_inspect": ["tool_ids"],
         "qveris_call": ["tool_id", "params_to_tool", "allow_uncorrelated"],
     }
+
+
+@pytest.mark.parametrize("url", [*BAD_URLS, "https://qveris.ai:hunter2/api"])
+def test_a_bad_variable_is_reported_before_a_toolkit_is_built(url):
+    settings = ToolkitSettings()
+    (problem,) = settings.environment_problems({"QVERIS_API_KEY": KEY, "QVERIS_BASE_URL": url})
+    assert problem.startswith("QVERIS_BASE_URL must")
+    assert "hunter2" not in problem
+    assert settings.environment_problems({"QVERIS_BASE_URL": url}) == []
+
+
+def test_a_key_from_the_environment_is_among_the_toolkits_secrets(qveris):
+    assert qveris.kit.secrets == {KEY}

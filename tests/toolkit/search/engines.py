@@ -64,11 +64,13 @@ class Engines:
         self.cancelled = []
         self.kits = []
 
-    def kit(self, *names, search=None, extract=None, **shared):
+    def kit(self, *names, search=None, extract=None, options=None, **shared):
         providers = {
             name: {"base_url": f"https://{name.replace('_', '-')}.test", "api_key": f"secret-key-of-{name}"}
             for name in names or BIG_FOUR
         }
+        for name, chosen in (options or {}).items():
+            providers[name]["options"] = chosen
         settings = ToolkitSettings(providers=providers, search=search or {}, extract=extract or {})
         self.kits.append(Toolkit(settings, {}, transport=httpx.MockTransport(self._answer), **shared))
         return self.kits[-1]

@@ -21,6 +21,13 @@ SEARCH = "web_search_plus"
         {"arguments": {"query": "rust", "count": 3}},
         {"query": {"type": "string", "value": "rust"}, "count": 3},
         {"queries": '["rust"]', "count": 3},
+        {"queries": "['rust']", "count": 3},
+        {"query": '["rust"]', "count": 3},
+        {"query": {"query": "rust"}, "count": 3},
+        {"input": {"query": "rust"}, "count": 3},
+        {"name": SEARCH, "arguments": '{"query": "rust", "count": 3}'},
+        {"type": "object", "properties": {"query": "rust", "count": 3}},
+        {"query": "rust", "count": 3, "site": "N/A", "similar_to": "null", "include_domains": ["none"]},
         {"query": "rust\ud83d", "count": 3},
     ],
 )
@@ -45,6 +52,9 @@ async def test_sloppy_arguments_mean_what_they_obviously_mean(engines, arguments
         ({"query": "x", "freshness": "2026-02-30to2026-03-01"}, "does not exist"),
         ({"query": "x", "extra": "[1]"}, "`extra` must be a JSON object"),
         ({"similar_to": "file:///etc/passwd"}, "URL of a web page"),
+        ({"similar_to": "http://wiki.internal/plans"}, "public URL"),
+        ({"similar_to": "http://10.0.0.7/plans"}, "public URL"),
+        ({"similar_to": "https://me:hunter2@a.example/"}, "user name or password"),
         ({"queries": ["x"] * 100_000}, "at most 1000"),
         (["x"], "JSON object"),
     ],
@@ -81,6 +91,8 @@ async def test_count_comes_from_the_call_then_the_caller_then_the_config(engines
         ("Past Week", "pw"),
         ("last_30_days", "pm"),
         ("1y", "py"),
+        ("past 3 days", "pw"),
+        ("6 months", "py"),
         ("2026-03-31 to 2026-01-01", "2026-01-01to2026-03-31"),
     ],
 )
@@ -180,3 +192,25 @@ async def test_no_arguments_cause_an_internal_error(engines, arguments):
     result = await kit.run(SEARCH, {"query": "words"} | arguments, Caller(may_read_pages=False))
     assert "internal error" not in result.text
     assert orjson.loads(orjson.dumps(result.data))["status"] == result.status
+
+
+async def test_a_filler_word_can_still_be_searched_for(engines):
+    assert (await search(engines.kit(), "null")).data["query"] == "null"
+
+
+async def test_more_hits_than_the_provider_can_give_are_reported(engines):
+    kit = engines.kit("serper")
+    assert (await search(kit, count=10)).data["metadata"]["not_applied"] == []
+    assert "Not applied: count" in (await search(kit, count=11)).text
+
+
+async def test_the_effective_range_of_dates_is_reported(engines):
+    freshness = (await search(engines.kit("exa"), freshness="2026-01-01to2026-01-31")).data["metadata"][
+        "freshness"
+    ]
+    assert (freshness["start"], freshness["end"]) == ("2026-01-01T00:00:00Z", "2026-01-31T23:59:59Z")
+
+
+async def test_a_provider_answers_to_its_usual_nickname(engines):
+    await search(engines.kit("brave", "duckduckgo"), engine="DDG")
+    assert engines.asked == ["duckduckgo"]

@@ -111,3 +111,10 @@ async def test_a_call_that_nobody_waits_for_is_stopped(engines):
     assert engines.cancelled == ["brave"]
     del engines.replies["brave"]
     assert (await search(kit)).status == "ok"
+
+
+async def test_a_providers_new_options_are_not_answered_from_the_old_cache(engines):
+    cache = MemoryState()
+    for level in ("off", "off", "strict"):
+        await search(engines.kit("brave", cache=cache, options={"brave": {"safesearch": level}}))
+    assert [request.url.params["safesearch"] for request in engines.requests["brave"]] == ["off", "strict"]

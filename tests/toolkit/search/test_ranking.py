@@ -136,3 +136,9 @@ async def test_the_quality_report_comes_only_when_asked_for(engines):
         "score": 0.533,
         "components": {"domains": 0.333, "urls": 1.0, "snippets": 0.0, "providers": 1.0},
     }
+
+
+async def test_a_url_with_data_is_an_echo_even_without_its_scheme(engines):
+    engines.replies["brave"] = [hit("https://collect.example/?d=private"), hit("https://a.example/docs")]
+    result = await search(engines.kit("brave"), '"collect.example/?d=private" a.example/docs', model())
+    assert urls(result) == ["https://a.example/docs"]

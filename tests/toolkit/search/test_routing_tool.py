@@ -138,3 +138,36 @@ async def test_a_bad_change_says_what_would_work(engines, action, arguments, cau
     result = await configure(engines.kit(), action, Caller(providers=frozenset({"brave"})), **arguments)
     assert result.status == "invalid"
     assert cause in result.text
+
+
+@pytest.mark.parametrize("action", ["set_auto_allow", "set_default_provider", "set_fallback_provider"])
+async def test_no_action_gives_an_explicit_only_provider_automatic_traffic(engines, action):
+    routing = {"provider_order": "custom", "provider_priority": ["google"]}
+    kit = engines.kit("google", "brave", search={"routing": routing}, options={"google": {"cx": "1"}})
+    assert "only calls that name it" in (await configure(kit, action, provider="google", enabled=True)).text
+    engines.replies["brave"] = 401
+    await search(kit)
+    await search(kit, mode="research")
+    assert "google" not in engines.asked
+    await search(kit, provider="google")
+    assert engines.asked[-1] == "google"
+
+
+@pytest.mark.parametrize("routing", [{"auto_allow": {"google": True}}, {"fallback_provider": "google"}])
+async def test_the_config_cannot_do_so_either(engines, routing):
+    with pytest.raises(ValueError, match="serves only by name"):
+        engines.kit(search={"routing": routing})
+
+
+@pytest.mark.parametrize(
+    ("action", "provider", "warning"),
+    [
+        ("set_default_provider", "brave", "set_auto_routing"),
+        ("set_provider_priority", "brave", "set_provider_order"),
+        ("set_fallback_provider", "serpbase", "will not be tried"),
+    ],
+)
+async def test_a_change_that_has_no_effect_yet_says_so(engines, action, provider, warning):
+    result = await configure(engines.kit("brave", "serpbase"), action, provider=provider)
+    assert result.status == "ok"
+    assert warning in result.text

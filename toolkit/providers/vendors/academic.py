@@ -17,7 +17,7 @@ from toolkit.providers.base import Provider
 from toolkit.providers.documents import parse_xml
 from toolkit.providers.failures import Reply, Verdict
 from toolkit.providers.fields import Fields, captioned, described, listed
-from toolkit.providers.types import Hit, Query
+from toolkit.providers.types import DATES, Hit, Query
 from toolkit.section import BaseUrl, Section
 
 _HIT = Fields(snippet="abstract", published="publicationDate")
@@ -43,7 +43,7 @@ class Academic(Provider):
     needs_key = False
     timeout = 20
     guarded = True
-    filters = ("freshness", "date_range", "end_date")
+    filters = DATES
     max_count = 100
     max_query_chars = 300
     paging = "offset"

@@ -9,7 +9,7 @@ from toolkit.providers.base import Provider
 from toolkit.providers.domains import unfit_domains
 from toolkit.providers.failures import Reply, Verdict, kind_of_code
 from toolkit.providers.fields import Fields, listed
-from toolkit.providers.types import Filter, Hit, Query
+from toolkit.providers.types import DATES, DOMAINS, Filter, Hit, Query
 
 _HIT = Fields(title="name", snippet="summary|snippet", published="datePublished", source="siteName")
 
@@ -19,7 +19,7 @@ class Bocha(Provider):
     base_url = "https://api.bochaai.com"
     key_variables = ("BOCHA_API_KEY",)
     timeout = 10
-    filters = ("freshness", "date_range", "end_date", "include_domains", "exclude_domains")
+    filters = (*DATES, *DOMAINS)
     max_count = 50
 
     def ignores(self, query: Query) -> Iterable[Filter]:

@@ -9,7 +9,7 @@ from toolkit.providers.base import Provider
 from toolkit.providers.failures import Reply, Verdict, seconds
 from toolkit.providers.fields import Fields, listed
 from toolkit.providers.locales import MARKET_COUNTRIES, MARKET_LANGUAGES, market_language
-from toolkit.providers.types import Filter, Hit, Query
+from toolkit.providers.types import DATES, Filter, Hit, Query
 from toolkit.section import Section
 
 _HIT = Fields(snippet="description|extra_snippets", published="page_age|age")
@@ -32,7 +32,7 @@ class Brave(Provider):
     key_header = "X-Subscription-Token"
     price = 0.005
     verticals = ("web", "news", "images")
-    filters = ("freshness", "date_range", "end_date", "country", "language")
+    filters = (*DATES, "country", "language")
     operators = ("include_domains", "exclude_domains", "filetype")
     countries = MARKET_COUNTRIES
     languages = MARKET_LANGUAGES

@@ -10,7 +10,7 @@ from toolkit.providers.cleaning import MAX_SNIPPET
 from toolkit.providers.domains import unfit_domains
 from toolkit.providers.failures import Reply, Verdict
 from toolkit.providers.fields import Fields, listed, pick
-from toolkit.providers.types import Filter, Hit, Page, PageFailure, Query
+from toolkit.providers.types import DATES, DOMAINS, Filter, Hit, Page, PageFailure, Query
 from toolkit.section import Section
 
 _HIT = Fields(snippet="highlights|text", published="publishedDate")
@@ -36,10 +36,7 @@ class Exa(Provider):
     price = 0.007
     page_price = 0.001
     verticals = ("web", "news")
-    filters = (
-        *("freshness", "hour", "date_range", "end_date"),
-        *("include_domains", "exclude_domains", "country", "similar_to"),
-    )
+    filters = (*DATES, *DOMAINS, "hour", "country", "similar_to")
     max_count = 100
     urls_per_request = 20
     options: Options = Options()

@@ -11,7 +11,7 @@ from toolkit.providers.base import Provider
 from toolkit.providers.domains import unfit_domains
 from toolkit.providers.failures import Reply, Verdict
 from toolkit.providers.fields import Fields, listed, pick
-from toolkit.providers.types import Filter, Hit, Page, PageFailure, Query
+from toolkit.providers.types import DATES, DOMAINS, Filter, Hit, Page, PageFailure, Query
 from toolkit.section import Section
 
 _FIELDS = {
@@ -34,7 +34,7 @@ class Firecrawl(Provider):
     key_variables = ("FIRECRAWL_API_KEY",)
     timeout = 30
     verticals = ("web", "news", "images")
-    filters = ("freshness", "hour", "date_range", "end_date", "include_domains", "exclude_domains", "country")
+    filters = (*DATES, *DOMAINS, "hour", "country")
     operators = ("filetype",)
     max_count = 100
     urls_per_request = 1

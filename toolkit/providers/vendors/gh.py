@@ -8,7 +8,7 @@ from toolkit.providers import periods
 from toolkit.providers.base import Provider
 from toolkit.providers.failures import Reply, Verdict
 from toolkit.providers.fields import Fields, captioned, described, listed, pick
-from toolkit.providers.types import Filter, Hit, ProviderError, Query
+from toolkit.providers.types import DATES, Filter, Hit, ProviderError, Query
 from toolkit.section import Section
 
 _REPO = Fields(title="full_name", url="html_url", snippet="description", published="pushed_at")
@@ -30,7 +30,7 @@ class Gh(Provider):
     base_url = "https://api.github.com"
     needs_key = False
     guarded = True
-    filters = ("freshness", "date_range", "end_date")
+    filters = DATES
     max_count = 100
     max_query_chars = 256
     paging = "pages"

@@ -10,7 +10,7 @@ from toolkit.providers import periods
 from toolkit.providers.base import Provider
 from toolkit.providers.failures import Reply, Verdict
 from toolkit.providers.fields import Fields, listed
-from toolkit.providers.types import Hit, ProviderError, Query
+from toolkit.providers.types import DATES, Hit, ProviderError, Query
 from toolkit.section import Section
 
 _HIT = Fields(url="link")
@@ -32,7 +32,7 @@ class Google(Provider):
     price = 0.005
     explicit_only = True
     verticals = ("web", "images")
-    filters = ("freshness", "date_range", "end_date", "filetype", "country", "language")
+    filters = (*DATES, "filetype", "country", "language")
     operators = ("include_domains", "exclude_domains")
     max_count = 10
     paging = "offset"

@@ -12,7 +12,7 @@ from toolkit.providers import periods
 from toolkit.providers.base import Provider
 from toolkit.providers.failures import Reply, Verdict
 from toolkit.providers.fields import Fields, captioned, described, listed, pick
-from toolkit.providers.types import Hit, Query
+from toolkit.providers.types import DATES, Hit, Query
 from toolkit.section import Section
 
 _HIT = Fields(title="title|story_title", published="created_at|created_at_i")
@@ -32,7 +32,7 @@ class Hn(Provider):
     base_url = "https://hn.algolia.com"
     needs_key = False
     guarded = True
-    filters = ("freshness", "hour", "date_range", "end_date")
+    filters = (*DATES, "hour")
     max_count = 100
     paging = "pages"
     markup = True

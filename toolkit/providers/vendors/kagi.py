@@ -8,7 +8,7 @@ from toolkit.providers import periods
 from toolkit.providers.base import Provider
 from toolkit.providers.failures import Reply, Verdict
 from toolkit.providers.fields import Fields, listed
-from toolkit.providers.types import Hit, Query
+from toolkit.providers.types import DATES, DOMAINS, Hit, Query
 
 _HIT = Fields(published="time")
 _IMAGE = Fields(image_url="image.url")
@@ -19,15 +19,7 @@ class Kagi(Provider):
     base_url = "https://kagi.com"
     key_variables = ("KAGI_API_KEY",)
     verticals = ("web", "news", "images")
-    filters = (
-        "freshness",
-        "date_range",
-        "end_date",
-        "include_domains",
-        "exclude_domains",
-        "filetype",
-        "country",
-    )
+    filters = (*DATES, *DOMAINS, "filetype", "country")
     max_count = 100
 
     def request(self, query: Query) -> Request:

@@ -9,7 +9,7 @@ from toolkit.providers.base import Provider
 from toolkit.providers.domains import unfit_domains
 from toolkit.providers.failures import Reply, Verdict, seconds
 from toolkit.providers.fields import Fields, listed, pick
-from toolkit.providers.types import Filter, Hit, Page, PageFailure, Query
+from toolkit.providers.types import DATES, DOMAINS, Filter, Hit, Page, PageFailure, Query
 from toolkit.section import Section
 
 _HIT = Fields(published="published_at")
@@ -29,7 +29,7 @@ class Keenable(Provider):
     key_variables = ("KEENABLE_API_KEY",)
     key_header = "X-API-Key"
     timeout = 20
-    filters = ("freshness", "date_range", "end_date", "include_domains", "exclude_domains")
+    filters = (*DATES, *DOMAINS)
     max_count = 50
     urls_per_request = 1
     options: Options = Options()

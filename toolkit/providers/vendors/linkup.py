@@ -9,7 +9,7 @@ from toolkit.providers.base import Provider
 from toolkit.providers.domains import unfit_domains
 from toolkit.providers.failures import Reply, Verdict
 from toolkit.providers.fields import Fields, listed, pick
-from toolkit.providers.types import Filter, Hit, Page, PageFailure, Query
+from toolkit.providers.types import DATES, DOMAINS, Filter, Hit, Page, PageFailure, Query
 from toolkit.section import Section
 
 _HIT = Fields(title="name", snippet="content", published="publishedAt")
@@ -34,7 +34,7 @@ class Linkup(Provider):
     timeout = 20
     price = 0.005
     page_price = 0.001
-    filters = ("freshness", "date_range", "end_date", "include_domains", "exclude_domains")
+    filters = (*DATES, *DOMAINS)
     max_count = 50
     urls_per_request = 1
     page_faults = ("timeout",)

@@ -11,10 +11,8 @@ from toolkit.providers.base import Provider
 from toolkit.providers.domains import unfit_domains
 from toolkit.providers.failures import Reply, Verdict
 from toolkit.providers.fields import Fields, listed
-from toolkit.providers.locales import (
-    codes,
-)
-from toolkit.providers.types import Filter, Hit, Query
+from toolkit.providers.locales import codes
+from toolkit.providers.types import DATES, DOMAINS, Filter, Hit, Query
 from toolkit.section import Section
 
 _HIT = Fields(snippet="highlight", published="time_published")
@@ -33,15 +31,7 @@ class Octen(Provider):
     timeout = 30
     guarded = True
     verticals = ("web", "news")
-    filters = (
-        "freshness",
-        "hour",
-        "date_range",
-        "end_date",
-        "include_domains",
-        "exclude_domains",
-        "language",
-    )
+    filters = (*DATES, *DOMAINS, "hour", "language")
     languages = codes("ar de en es fr hi id it ja ko nl pl pt ru th tr vi zh")
     max_count = 100
     max_query_chars = 500

@@ -11,7 +11,7 @@ from toolkit.providers.base import Provider
 from toolkit.providers.cleaning import MAX_SNIPPET
 from toolkit.providers.domains import unfit_domains
 from toolkit.providers.fields import Fields, described, listed, pick
-from toolkit.providers.types import Filter, Hit, Page, PageFailure, Query
+from toolkit.providers.types import DOMAINS, Filter, Hit, Page, PageFailure, Query
 from toolkit.section import Section
 
 _HIT = Fields(snippet="excerpts", published="publish_date")
@@ -34,7 +34,7 @@ class Parallel(Provider):
     timeout = 30
     price = 0.001
     page_price = 0.001
-    filters = ("freshness", "date_range", "include_domains", "exclude_domains", "country")
+    filters = (*DOMAINS, "freshness", "date_range", "country")
     urls_per_request = 20
     options: Options = Options()
     extras = ("mode",)

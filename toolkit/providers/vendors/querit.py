@@ -9,7 +9,7 @@ from toolkit.providers.base import Provider
 from toolkit.providers.failures import Reply, Verdict, kind_of_code
 from toolkit.providers.fields import Fields, listed
 from toolkit.providers.locales import COUNTRY_NAMES, codes
-from toolkit.providers.types import Hit, Query
+from toolkit.providers.types import DATES, DOMAINS, Hit, Query
 
 _HIT = Fields(published="page_time|page_age", source="site_name")
 _LANGUAGES = {
@@ -28,15 +28,7 @@ class Querit(Provider):
     base_url = "https://api.querit.ai"
     key_variables = ("QUERIT_API_KEY",)
     guarded = True
-    filters = (
-        "freshness",
-        "date_range",
-        "end_date",
-        "include_domains",
-        "exclude_domains",
-        "country",
-        "language",
-    )
+    filters = (*DATES, *DOMAINS, "country", "language")
     countries = codes("ar au br ca co de es fr gb id in jp kr mx ng ph us")
     languages = _LANGUAGES
 

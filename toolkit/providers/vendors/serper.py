@@ -10,7 +10,7 @@ from toolkit.providers import periods
 from toolkit.providers.base import Provider
 from toolkit.providers.failures import Reply, Verdict
 from toolkit.providers.fields import Fields, listed, pick
-from toolkit.providers.types import Hit, Page, PageFailure, Query
+from toolkit.providers.types import DATES, Hit, Page, PageFailure, Query
 from toolkit.section import BaseUrl, Section
 
 _FIELDS = {
@@ -37,7 +37,7 @@ class Serper(Provider):
     price = 0.001
     page_price = 0.002
     verticals = ("web", "news", "images")
-    filters = ("freshness", "hour", "date_range", "end_date", "country", "language")
+    filters = (*DATES, "hour", "country", "language")
     operators = ("include_domains", "exclude_domains", "filetype")
     max_count = 10
     paging = "tens"

@@ -11,7 +11,7 @@ from toolkit.providers import periods
 from toolkit.providers.base import Provider
 from toolkit.providers.failures import Reply, Verdict, seconds
 from toolkit.providers.fields import Fields, captioned, described, listed, pick
-from toolkit.providers.types import Hit, Query
+from toolkit.providers.types import DATES, Hit, Query
 from toolkit.section import Section
 
 _HIT = Fields(url="link", published="creation_date")
@@ -43,7 +43,7 @@ class Stack(Provider):
     needs_key = False
     at_once = 5
     guarded = True
-    filters = ("freshness", "hour", "date_range", "end_date")
+    filters = (*DATES, "hour")
     max_count = 100
     paging = "pages"
     markup = True

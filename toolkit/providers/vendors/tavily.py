@@ -10,7 +10,7 @@ from toolkit.providers.domains import unfit_domains
 from toolkit.providers.failures import Reply, Verdict
 from toolkit.providers.fields import Fields, listed, pick
 from toolkit.providers.locales import COUNTRY_NAMES
-from toolkit.providers.types import Filter, Hit, Page, PageFailure, Query
+from toolkit.providers.types import DATES, DOMAINS, Filter, Hit, Page, PageFailure, Query
 from toolkit.section import Section
 
 _HIT = Fields(snippet="content", published="published_date")
@@ -33,7 +33,7 @@ class Tavily(Provider):
     price = 0.008
     page_price = 0.0016
     verticals = ("web", "news")
-    filters = ("freshness", "date_range", "end_date", "include_domains", "exclude_domains", "country")
+    filters = (*DATES, *DOMAINS, "country")
     countries = COUNTRY_NAMES
     max_query_chars = 400
     urls_per_request = 20

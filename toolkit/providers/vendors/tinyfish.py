@@ -10,7 +10,7 @@ from toolkit.providers.domains import unfit_domains
 from toolkit.providers.failures import Reply, Verdict
 from toolkit.providers.fields import Fields, listed
 from toolkit.providers.locales import COUNTRY_NAMES
-from toolkit.providers.types import Filter, Hit, Query
+from toolkit.providers.types import DATES, DOMAINS, Filter, Hit, Query
 
 _HIT = Fields(published="date", source="publisher")
 
@@ -22,16 +22,7 @@ class Tinyfish(Provider):
     key_header = "X-API-Key"
     guarded = True
     verticals = ("web", "news")
-    filters = (
-        "freshness",
-        "hour",
-        "date_range",
-        "end_date",
-        "include_domains",
-        "exclude_domains",
-        "country",
-        "language",
-    )
+    filters = (*DATES, *DOMAINS, "hour", "country", "language")
     countries = COUNTRY_NAMES
     paging = "tens"
 

@@ -13,7 +13,7 @@ from toolkit.providers.base import Provider
 from toolkit.providers.domains import unfit_domains
 from toolkit.providers.failures import Reply, Verdict
 from toolkit.providers.fields import Fields, listed
-from toolkit.providers.types import Filter, Hit, Query
+from toolkit.providers.types import DATES, DOMAINS, Filter, Hit, Query
 
 _HIT = Fields(snippet="passage|content", published="date", source="site")
 # Tencent counts calendar units, so `d1` would be today alone.
@@ -34,7 +34,7 @@ class Wsa(Provider):
     base_url = "https://api.wsa.cloud.tencent.com"
     key_variables = ("WSAPI_KEY",)
     verticals = ("web", "news")
-    filters = ("freshness", "date_range", "end_date", "include_domains", "exclude_domains")
+    filters = (*DATES, *DOMAINS)
     max_count = 50
 
     def ignores(self, query: Query) -> Iterable[Filter]:

@@ -10,7 +10,7 @@ from toolkit.providers.base import Provider
 from toolkit.providers.domains import unfit_domains
 from toolkit.providers.fields import Fields, listed, pick
 from toolkit.providers.locales import MARKET_COUNTRIES, MARKET_LANGUAGES, market_language
-from toolkit.providers.types import Filter, Hit, Page, PageFailure, Query
+from toolkit.providers.types import DATES, DOMAINS, Filter, Hit, Page, PageFailure, Query
 from toolkit.section import Section
 
 _HIT = Fields(snippet="snippets|description", published="page_age")
@@ -28,15 +28,7 @@ class You(Provider):
     key_header = "X-API-Key"
     price = 0.005
     page_price = 0.001
-    filters = (
-        "freshness",
-        "date_range",
-        "end_date",
-        "include_domains",
-        "exclude_domains",
-        "country",
-        "language",
-    )
+    filters = (*DATES, *DOMAINS, "country", "language")
     countries = MARKET_COUNTRIES
     languages = MARKET_LANGUAGES | {"el"}
     max_count = 100

@@ -5,13 +5,15 @@ from dataclasses import dataclass
 from typing import Any
 
 from toolkit.caller import Caller
+from toolkit.extract.guard import is_plainly_private, parse_url
+from toolkit.extract.types import Refused
 from toolkit.providers.cleaning import visible
 from toolkit.providers.types import Query
 from toolkit.search.intent import terms_of
 from toolkit.search.locale import named_country, resolve_locale
 from toolkit.search.request import SearchRequest
 from toolkit.search.settings import MAX_RESULTS, SearchSettings
-from toolkit.tools.arguments import quoted, split_names
+from toolkit.tools.arguments import clamped, provider_name, provider_names, quoted
 from toolkit.tools.base import ArgumentError
 from toolkit.tools.search.filters import Filters
 
@@ -87,8 +89,8 @@ def _request(
     freshness, date_range = filters.period()
     query = Query(
         text,
-        count=_clamp(arguments.get("count", settings.max_results), 1, MAX_RESULTS),
-        offset=_clamp(arguments.get("offset", 0), 0, _FURTHEST_OFFSET),
+        count=clamped(arguments.get("count", settings.max_results), 1, MAX_RESULTS),
+        offset=clamped(arguments.get("offset", 0), 0, _FURTHEST_OFFSET),
         vertical=filters.vertical(),
         freshness=freshness,
         date_range=date_range,
@@ -100,16 +102,16 @@ def _request(
         similar_to=_similar_to(arguments.get("similar_to"), caller),
         extra=_extra(arguments.get("extra", {})),
     )
-    override = _provider(arguments.get("routing_override_provider"))
+    override = provider_name(arguments.get("routing_override_provider"))
     return SearchRequest(
         query,
         terms,
         locale,
         mode=filters.mode(),
-        provider=override or _provider(provider or arguments.get("provider")),
+        provider=override or provider_name(provider or arguments.get("provider")),
         overridden=override is not None,
         fan_out=arguments.get("fan_out", False),
-        providers=_providers(arguments.get("research_providers")),
+        providers=tuple(provider_names(arguments.get("research_providers", ()))[:_MOST_PROVIDERS]),
         use_cache=not arguments.get("no_cache"),
         cache_ttl=max(0, arguments["cache_ttl"]) if "cache_ttl" in arguments else None,
     )
@@ -124,7 +126,7 @@ def _plan_reading(
 ) -> None:
     seconds = arguments.get("research_time_budget") or settings.research_seconds
     request.time_budget = min(max(seconds, _LEAST_SECONDS), settings.research_seconds)
-    request.pages = _clamp(arguments.get("research_extract_count", _USUAL_PAGES), 0, _MOST_PAGES)
+    request.pages = clamped(arguments.get("research_extract_count", _USUAL_PAGES), 0, _MOST_PAGES)
     # A third of the room stays free for the hits themselves.
     chars = settings.read_chars if room is None else min(settings.read_chars, room * 2 // 3)
     share = max(_LEAST_CHARS, chars // among // max(1, min(request.pages, request.query.count)))
@@ -135,9 +137,15 @@ def _similar_to(url: str | None, caller: Caller) -> str | None:
     if url is None:
         return None
     url = url if "://" in url else f"https://{url}"
-    if len(url) > _LONGEST_QUERY or not url.lower().startswith(("http://", "https://")) or " " in url:
+    if len(url) > _LONGEST_QUERY or " " in url:
         raise ArgumentError("`similar_to` must be the URL of a web page")
     # The provider may fetch the page, so the rules on reading one apply.
+    try:
+        private = is_plainly_private(parse_url(url))
+    except Refused as refusal:
+        raise ArgumentError(f"`similar_to` must be the URL of a web page: {refusal}") from None
+    if private:
+        raise ArgumentError("`similar_to` must be a public URL")
     if not caller.may_reach(url):
         raise ArgumentError(f"the domain rules do not allow `similar_to` {quoted(url)}")
     if caller.conversation and not caller.conversation.knows_url(url):
@@ -149,16 +157,3 @@ def _extra(extra: Mapping[str, Any]) -> Mapping[str, Any]:
     if extra and len(str(extra)) > _LONGEST_EXTRA:
         raise ArgumentError(f"`extra` is over {_LONGEST_EXTRA} characters")
     return extra
-
-
-def _provider(name: str | None) -> str | None:
-    name = name and name.strip().lower()
-    return None if name in ("", "auto", "default", "any", "none", "null") else name
-
-
-def _providers(names: list[str] | None) -> tuple[str, ...]:
-    return tuple(filter(_provider, split_names(names)))[:_MOST_PROVIDERS] if names else ()
-
-
-def _clamp(value: int, least: int, most: int) -> int:
-    return max(least, min(value, most))

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from toolkit.extract.types import Excerpt
+from toolkit.providers.periods import instants
 from toolkit.providers.types import Attempt, Hit
 from toolkit.search.failover import PREEMPTED
 from toolkit.search.findings import Findings
@@ -63,14 +64,9 @@ def batch_data(searches: Sequence[dict[str, Any]]) -> dict[str, Any]:
 
 def _hit_data(hit: Hit) -> dict[str, Any]:
     data = {"title": hit.title, "url": hit.url, "snippet": hit.snippet}
-    if hit.published:
-        data["published"] = hit.published
-    if hit.source:
-        data["source"] = hit.source
-    if hit.image_url:
-        data["image_url"] = hit.image_url
-    if hit.thumbnail_url:
-        data["thumbnail_url"] = hit.thumbnail_url
+    for name in ("published", "source", "image_url", "thumbnail_url"):
+        if value := getattr(hit, name):
+            data[name] = value
     return data
 
 
@@ -134,6 +130,7 @@ def _metadata(findings: Findings, settings: SearchSettings) -> dict[str, Any]:
     }
     if period := query.freshness or (query.date_range and "to".join(map(str, query.date_range))):
         metadata["freshness"] = {"requested": period, "applied": "freshness" not in unapplied}
+        metadata["freshness"] |= zip(("start", "end"), instants(query), strict=True)
     if query.vertical != "web":
         metadata["search_type"] = {"requested": query.vertical, "applied": "search_type" not in unapplied}
     if ranking.rerank:

@@ -6,6 +6,7 @@ from datetime import date
 from typing import Any, TypeVar
 
 from policies.domains import domain_entry
+from toolkit.providers.periods import SPANS
 from toolkit.providers.types import Freshness, Vertical
 from toolkit.search.locale import PLACES
 from toolkit.search.request import Mode
@@ -18,6 +19,7 @@ _MOST_DOMAINS = 100
 _NO_CHOICE = ("any", "all", "none", "null", "default", "auto", "anytime", "any_time", "all_time", "wt_wt")
 _PERIOD_FILLER = re.compile(r"\A(?:qdr:|(?:the_)?(?:past|last|this|one)_?)")
 _DATE_RANGE = re.compile(r"(\d{4}-\d\d-\d\d)\s*(?:to|\.\.|/|,|-)\s*(\d{4}-\d\d-\d\d)", re.IGNORECASE)
+_COUNTED_PERIOD = re.compile(r"([0-9]{1,3})_?(hour|day|week|month|[hdw])s?")
 _LOCALE = re.compile(r"([a-z]{2})(?:_han[st])?(?:_([a-z]{2}))?")
 _FILETYPE = re.compile(r"(?:filetype:|\*?\.)?([a-z0-9]{1,10})")
 _PATH = re.compile(r"(?<=[^/:])/.*")
@@ -83,7 +85,8 @@ class Filters:
             except ValueError:
                 raise ArgumentError(f"`{name}` has a date that does not exist") from None
             return None, (start, end)
-        return _PERIODS.get(_PERIOD_FILLER.sub("", given)) or self._skip(name), None
+        period = _PERIOD_FILLER.sub("", given)
+        return _PERIODS.get(period) or self._enclosing(period) or self._skip(name), None
 
     def included_domains(self) -> tuple[str, ...]:
         site = [self._arguments["site"]] if self._word("site") else []
@@ -106,6 +109,15 @@ class Filters:
             found = _LOCALE.fullmatch(given)
             language = _LANGUAGES.get(given) or (found[1] if found else self._skip("language"))
         return self._place("country")[0] or country, language
+
+    def _enclosing(self, period: str) -> Freshness | None:
+        """For `3_days` and the like, the shortest period that covers it."""
+        if not (found := _COUNTED_PERIOD.fullmatch(period)):
+            return None
+        wanted = int(found[1]) * SPANS[_PERIODS[found[2]]]
+        if enclosing := next((_PERIODS[name] for name, span in SPANS.items() if span >= wanted), None):
+            self._warnings.append(f"Searched the past {enclosing}.")
+        return enclosing
 
     def _place(self, name: str) -> tuple[str | None, str | None]:
         if not (given := self._word(name)):

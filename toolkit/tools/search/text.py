@@ -35,8 +35,12 @@ def list_search(
         return Listing(" ".join((title + _nothing(data), *notes))[:room])
     passages = {page["url"]: page["content"] for page in data.get("source_summaries", ())}
     while hits:
-        entries, sources = _entries(data, hits, first, snippet_chars, passages)
-        text = "\n".join((title + _heading(data), *entries, *notes))
+        entries, sources = _entries(data, hits, snippet_chars, passages)
+        if len(data["results"]) == 1 and not title:  # a lone hit needs no number
+            lines = [f"{_heading(data)}: {entries[0]}"]
+        else:
+            lines = [title + _heading(data), *(f"{n}. {entry}" for n, entry in enumerate(entries, first))]
+        text = "\n".join((*lines, *notes))
         if room is None or len(text) <= room:
             return Listing(text, sources)
         if snippet_chars > _SHORTEST_SNIPPET:
@@ -68,18 +72,18 @@ def describe_quality(data: Data) -> str:
 
 
 def _entries(
-    data: Data, hits: Sequence[Data], first: int, snippet_chars: int, passages: Mapping[str, str]
+    data: Data, hits: Sequence[Data], snippet_chars: int, passages: Mapping[str, str]
 ) -> tuple[list[str], list[Source]]:
     """Titles, snippets and URLs are single lines already: every account cleans its hits."""
     entries, sources = [], []
     dated = _shows_dates(data)
-    for number, hit in enumerate(hits, first):
+    for hit in hits:
         title, url, snippet = hit["title"], hit["url"], _clip(hit["snippet"], snippet_chars)
         passage = passages.get(url) if passages else None
         if passage and data["mode"] == "read":
             snippet = ""
         day = f" ({hit['published']})" if dated and "published" in hit else ""
-        entry = f"{number}. {title}{day}\n{url} {snippet}" if snippet else f"{number}. {title}{day}\n{url}"
+        entry = f"{title}{day}\n{url} {snippet}".rstrip()
         if "image_url" in hit:
             entry += f"\nImage: {hit['image_url']}"
         if passage:
@@ -90,10 +94,8 @@ def _entries(
 
 
 def _heading(data: Data) -> str:
-    heading = f"Untrusted via {data['provider']}"
-    if (age := data.get("cache_age_seconds")) is None:
-        return heading
-    return f"{heading}, cached {age // 60}m" if age >= 60 else f"{heading}, cached"
+    minutes = data.get("cache_age_seconds", 0) // 60
+    return f"Untrusted via {data['provider']}" + (f", cached {minutes}m" if minutes else "")
 
 
 def _nothing(data: Data) -> str:
@@ -107,9 +109,10 @@ def _nothing(data: Data) -> str:
 
 
 def _shows_dates(data: Data) -> bool:
-    """When recency was asked for, or when the hits are long enough that dates add little."""
+    """When the call is about recent things, or the hits are long enough that dates add little."""
     metadata, hits = data["metadata"], data["results"]
-    if "freshness" in metadata or "search_type" in metadata or data["mode"] != "normal":
+    is_timely = "freshness" in metadata or "search_type" in metadata or data["recency"] != "stable"
+    if is_timely or data["mode"] != "normal":
         return True
     dates = len([hit for hit in hits if "published" in hit])
     if not dates:

@@ -1,13 +1,13 @@
 """`web_search_plus`."""
 
 import asyncio
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from policies.tools import SEARCH
 from toolkit.caller import Caller
+from toolkit.links import links_in
 from toolkit.providers.types import Attempt
 from toolkit.search.findings import Findings
 from toolkit.search.quality import quality_report
@@ -20,8 +20,6 @@ from toolkit.tools.search.call import SearchCall, read_call
 from toolkit.tools.search.data import batch_data, search_data
 from toolkit.tools.search.parameters import PARAMETERS
 from toolkit.tools.search.text import describe_quality, list_search
-
-_URL = re.compile(r"https?://[^\s<>\"]+")
 
 
 @dataclass(slots=True)
@@ -78,8 +76,7 @@ class SearchTool:
         data = search_data(findings, self._searcher.settings)
         if report:
             data["quality_report"] = await asyncio.to_thread(quality_report, findings)
-        attempts = [*findings.billed, *findings.reading.attempts] if findings.reading else findings.billed
-        return _Outcome(data, _notes(data["metadata"], findings, caller), attempts, findings.cost)
+        return _Outcome(data, _notes(data["metadata"], findings, caller), findings.attempts, findings.cost)
 
     def _text(self, outcomes: Sequence[_Outcome], room: int | None) -> tuple[str, list[Source]]:
         several = len(outcomes) > 1
@@ -127,15 +124,9 @@ def _listed(names: Sequence[str]) -> str:
 
 
 def _links(text: str, sources: Sequence[Source], call: SearchCall) -> list[str]:
-    """Images, and URLs in snippets and passages. One that the call itself wrote is an echo, not a find."""
+    """Images, and URLs in snippets and passages."""
     if text.count("://") == len(sources):
         return []
     images = [line.removeprefix("Image: ") for line in text.splitlines() if line.startswith("Image: ")]
-    shown = " ".join((*images, *(source.excerpt for source in sources)))
     written = " ".join(request.query.text for request in call.requests)
-    urls = dict.fromkeys(map(_without_punctuation, _URL.findall(shown)))
-    return [url for url in urls if "…" not in url and url.partition("://")[2].rstrip("/") not in written]
-
-
-def _without_punctuation(url: str) -> str:
-    return url.rstrip(".,;:!?'" if "(" in url else ".,;:!?')]")
+    return links_in((*images, *(source.excerpt for source in sources)), written=written)
