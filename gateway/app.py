@@ -6,14 +6,17 @@ from pathlib import Path
 
 from fastapi import FastAPI
 
-from gateway.api import models, operations, tools
+from gateway.api import chat_apps, mcp, models, operations, relay, tools
 from gateway.api.chat import routes as chat
 from gateway.api.cors import Cors
 from gateway.api.endpoint import no_such_route
+from gateway.api.messages import routes as messages
+from gateway.api.responses import routes as responses
 from gateway.config.schema import Config
+from gateway.console import routes as console
 from gateway.service import Service
 
-_ENDPOINT_GROUPS = (chat, models, tools, operations)
+_ENDPOINT_GROUPS = (chat, responses, messages, models, tools, relay, mcp, chat_apps, operations, console)
 
 
 def create_app(config: Config, env: Mapping[str, str], config_path: Path | None = None) -> FastAPI:

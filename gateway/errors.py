@@ -3,6 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
+CLIENT_GONE = 499
+"""The status in the books for a request that its client gave up."""
+
 
 class ApiError(Exception):
     """The message says what to do next."""

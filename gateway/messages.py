@@ -5,10 +5,10 @@ from typing import Any
 Json = dict[str, Any]
 
 
-def text_of(message: Json) -> str:
+def text_of(message: Json, between_parts: str = "") -> str:
     content = message.get("content")
     if isinstance(content, list):
-        return "".join(text for part in content if isinstance(text := part.get("text"), str))
+        return between_parts.join(text for part in content if isinstance(text := part.get("text"), str))
     return content if isinstance(content, str) else ""
 
 
@@ -20,14 +20,7 @@ def with_text(message: Json, addition: str) -> Json:
     return {**message, "content": f"{content}\n\n{addition}" if content else addition}
 
 
-def merge_delta(whole: Json, delta: Json) -> None:
-    """Add a streamed piece to what came before it: text and lists grow, the rest is replaced."""
-    for key, value in delta.items():
-        held = whole.get(key)
-        if isinstance(value, dict):
-            whole[key] = held if isinstance(held, dict) else {}
-            merge_delta(whole[key], value)
-        elif isinstance(value, str | list) and type(held) is type(value) and key not in ("id", "type"):
-            whole[key] = held + value  # type: ignore[operator]
-        elif value is not None:
-            whole[key] = value
+def without_inline_reasoning(text: str) -> str:
+    """Some templates open the first `<think>` in the prompt, so only its end is in the text."""
+    *thoughts, rest = text.split("</think>")
+    return "".join([*(thought.rpartition("<think>")[0] for thought in thoughts), rest])

@@ -17,7 +17,7 @@ from starlette.types import Receive, Scope, Send
 from gateway.api.access import require_admin
 from gateway.api.request import Request
 from gateway.api.response import ClientGone
-from gateway.errors import ApiError, BadRequest
+from gateway.errors import CLIENT_GONE, ApiError, BadRequest
 from gateway.governance.logs import current_request_id
 from gateway.messages import Json
 from gateway.service import Service
@@ -27,8 +27,6 @@ logger = logging.getLogger(__name__)
 Handler = Callable[[Request], Awaitable[None]]
 Access = Literal["team", "admin", "anyone"]
 ErrorBody = Callable[[ApiError], Json]
-
-_CLIENT_GONE = 499
 
 
 def route(
@@ -58,7 +56,7 @@ class _Endpoint:
         request = Request(self._service, self._path, scope, receive, send)
         current_request_id.set(request.id)
         request.setup.requests += 1
-        status = _CLIENT_GONE
+        status = CLIENT_GONE
         try:
             status = await self._serve(request)
         finally:
@@ -76,7 +74,7 @@ class _Endpoint:
                 require_admin(request.setup, request.headers, request.peer)
             await self._handler(request)
         except ClientGone:
-            return _CLIENT_GONE
+            return CLIENT_GONE
         except ApiError as error:
             return await self._fail(request, error)
         except (orjson.JSONEncodeError, RecursionError):

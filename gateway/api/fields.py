@@ -1,5 +1,6 @@
 """Reading a request's fields. Only those that we use are checked; the rest are the upstream's business."""
 
+from collections.abc import Set
 from typing import Any, TypeVar
 
 from gateway.errors import BadRequest
@@ -8,6 +9,8 @@ from gateway.messages import Json
 Value = TypeVar("Value")
 
 _TYPE_NAMES = {str: "a string", bool: "true or false", int: "an integer", list: "an array", dict: "an object"}
+_MOST_ITEMS = {"tools": 2000, "functions": 2000, "plugins": 50, "models": 50}
+_MOST_OF_ANYTHING = 50_000
 
 
 def optional(holder: Json, name: str, kind: type[Value], where: str = "") -> Value | None:
@@ -40,6 +43,13 @@ def count(holder: Json, name: str, where: str = "", least: int = 0) -> int | Non
     return value
 
 
+def refuse_other_spellings(body: Json, names: Set[str]) -> None:
+    """Servers written in Go ignore letter case, so `Model` would replace the `model` that we checked."""
+    for key in body:
+        if key not in names and key.casefold() in names:
+            raise BadRequest(f"`{key}` must be spelled `{key.casefold()}`.", key)
+
+
 def wrong(path: str, expected: str) -> BadRequest:
     return BadRequest(f"`{path}` must be {expected}.", path)
 
@@ -48,6 +58,8 @@ def _list_of(holder: Json, name: str, kind: type, expected: str, where: str) -> 
     items = holder.get(name)
     if items is None:
         return []
+    if type(items) is list and len(items) > (most := _MOST_ITEMS.get(name, _MOST_OF_ANYTHING)):
+        raise wrong(where + name, f"at most {most} items long")
     if type(items) is not list or not all(type(item) is kind for item in items):
         raise wrong(where + name, expected)
     return items

@@ -7,6 +7,7 @@ from gateway.errors import BadRequest
 from gateway.loop.ask import Hosted
 from gateway.loop.offer import tool_name
 from gateway.messages import Json
+from gateway.upstream.models import checked_name
 from policies.domains import DomainRules
 from policies.tools import EXTRACT, SEARCH
 
@@ -21,7 +22,7 @@ _KINDS = {
 _SEARCH_SWITCHES = ("web_search_options", "search_parameters", "enable_search")
 _HITS_BY_CONTEXT_SIZE = {"low": 3, "high": 10}
 _CHARS_PER_TOKEN = 4
-_MAX_MODEL_NAME = 256
+_MAX_DOMAINS = 1000
 _MAX_DOMAINS_IN_QUERY = 100
 """A longer list is not sent to providers. It still filters what they find."""
 
@@ -45,6 +46,8 @@ def read_hosted(spelling: str, options: Json, where: str, *, insists: bool = Fal
     )
     blocked_lists = ("blocked_domains", "excluded_domains", "exclude_domains")
     blocked = [domain for name in blocked_lists for domain in fields.strings(options, name, where)]
+    if len(allowed) + len(blocked) > _MAX_DOMAINS:
+        raise BadRequest(f"`{spelling}` may list at most {_MAX_DOMAINS} domains.", where.rstrip("."))
     try:
         domains = DomainRules(allowed or None, blocked)
     except ValueError as error:
@@ -84,24 +87,18 @@ def take_hosted(body: Json, hosted: dict[str, Hosted]) -> None:
         _keep(body, "plugins", [plugin for plugin in plugins if plugin.get("id") != "web"])
 
     if tools := fields.objects(body, "tools"):
-        kept = []
-        for position, tool in enumerate(tools):
-            if ours := hosted_as(tool):
-                hosted[ours] = read_hosted(tool_name(tool), tool, f"tools[{position}].")
-            else:
-                kept.append(tool)
-        _keep(body, "tools", kept)
+        served_by = [hosted_as(tool) for tool in tools]
+        for ours, position in {ours: position for position, ours in enumerate(served_by) if ours}.items():
+            hosted[ours] = read_hosted(tool_name(tools[position]), tools[position], f"tools[{position}].")
+        _keep(body, "tools", [tool for tool, ours in zip(tools, served_by, strict=True) if not ours])
 
-    if isinstance(choice := body.get("tool_choice"), dict) and (ours := hosted_as(choice)):
-        body["tool_choice"] = {"type": "function", "function": {"name": ours}}
+    if isinstance(choice := body.get("tool_choice"), dict) and (forced := hosted_as(choice)):
+        body["tool_choice"] = {"type": "function", "function": {"name": forced}}
 
 
 def take_suffixes(body: Json) -> set[str]:
     """Take `:online` and `:offline` off the model's name. Other suffixes, such as Ollama's tags, stay."""
-    model = fields.required(body, "model", str)
-    if not 0 < len(model) <= _MAX_MODEL_NAME:
-        raise fields.wrong("model", f"a name of 1 to {_MAX_MODEL_NAME} characters")
-    name, *suffixes = model.split(":")
+    name, *suffixes = checked_name(fields.required(body, "model", str)).split(":")
     taken = {suffix.strip().lower() for suffix in suffixes} & {"online", "offline"}
     if taken:
         body["model"] = ":".join(

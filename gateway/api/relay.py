@@ -16,14 +16,13 @@ from gateway.api.response import Response
 from gateway.errors import ApiError, BadRequest
 from gateway.service import Service
 from gateway.upstream.direct import NETWORK_ERRORS, DirectUpstream
-from gateway.upstream.embeddings import LitellmEmbeddings
 from gateway.upstream.errors import UpstreamError
 from gateway.upstream.models import Model
+from gateway.upstream.via_litellm import LitellmUpstream
 
 _PATHS = ("/v1/embeddings", "/v1/moderations", "/v1/audio/{rest:path}", "/v1/images/{rest:path}")
 _PLAIN_PATH = re.compile(r"(?:/[\w-]{1,100}){2,6}", re.ASCII)
 """No dots, escapes or empty segments, so that no server can read it as another path."""
-_MAX_MODEL_NAME = 256
 
 
 def routes(service: Service) -> list[Route]:
@@ -53,8 +52,6 @@ async def relay(request: Request) -> None:
 def _model_name(request: Request, path: str, body: Body) -> str:
     """A request that names none goes to the model called after its endpoint, such as `moderations`."""
     if name := body.text("model"):
-        if len(name) > _MAX_MODEL_NAME:
-            raise fields.wrong("model", f"a name of at most {_MAX_MODEL_NAME} characters")
         return name
     stand_in = path.partition("/")[0]
     if request.setup.models.find(stand_in) and request.team.may_use(stand_in):
@@ -109,7 +106,7 @@ async def _embed(response: Response, model: Model, path: str, body: Body, watch:
         raise ApiError(400, "unsupported_endpoint", message, param="model")
     if not isinstance(body.values.get("input"), str | list):
         raise fields.wrong("input", "a string or an array")
-    reply = await LitellmEmbeddings(model.settings).embed(model.upstream_name, body.values)
+    reply = await LitellmUpstream(model.settings).embed(model.upstream_name, body.values)
     watch.usage = reply["usage"]
     await response.begin("application/json", 200, {})
     return orjson.dumps(reply)

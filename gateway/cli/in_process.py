@@ -9,13 +9,11 @@ from secrets import token_hex
 from gateway.cli.options import team_named
 from gateway.cli.output import CommandError
 from gateway.config.schema import Config
-from gateway.errors import ApiError
+from gateway.errors import CLIENT_GONE, ApiError
 from gateway.governance.visit import Visit
 from gateway.service import Service
 from gateway.store.operations import StoreError
 from gateway.teams import DEFAULT_TEAM, Team, Teams
-
-_CANCELLED = 499
 
 
 @asynccontextmanager
@@ -35,7 +33,7 @@ def without_models(config: Config) -> Config:
 @asynccontextmanager
 async def visiting(service: Service, team: Team, endpoint: str) -> AsyncIterator[Visit]:
     """One request of the team's. Raises ApiError over a limit."""
-    setup, status = service.setup, _CANCELLED
+    setup, status = service.setup, CLIENT_GONE
     visit = await service.governor.admit(team.name, team.limits, None, endpoint, f"req_{token_hex(12)}")
     setup.requests += 1
     try:

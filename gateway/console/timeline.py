@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterable
 
 from gateway.api.response import sse
-from gateway.loop.events import Answer, Event, Piece, RoundStarted, ToolFinished, ToolStarted
+from gateway.loop.events import Answer, Event, Piece, RoundFinished, RoundStarted, ToolFinished, ToolStarted
 from gateway.messages import Json
 from toolkit.tools.base import Source, ToolResult
 
@@ -17,6 +17,8 @@ class Timeline:
         match event:
             case RoundStarted():
                 return self._event("round", number=event.number, model=event.model)
+            case RoundFinished(_, usage):
+                return self._event("round_end", **_tokens(usage))
             case Piece(delta):
                 text = delta.get("content") or delta.get("refusal") or ""
                 reasoning = delta.get("reasoning_content") or delta.get("reasoning") or ""
@@ -28,20 +30,23 @@ class Timeline:
         return b""
 
     def closing(self, answer: Answer, request_id: str) -> bytes:
-        usage = answer.usage or {}
         return self._event(
             "done",
             request_id=request_id,
             text=answer.text,
             finish_reason=answer.finish_reason,
-            input_tokens=usage.get("prompt_tokens"),
-            output_tokens=usage.get("completion_tokens"),
+            **_tokens(answer.usage),
             cited=_sources(dict.fromkeys(citation.source for citation in answer.citations)),
             notes=answer.summary["notes"],
         )
 
     def _event(self, kind: str, **fields: object) -> bytes:
         return sse({"type": kind, "ms": round((time.monotonic() - self._began) * 1000, 1), **fields})
+
+
+def _tokens(usage: Json | None) -> Json:
+    usage = usage or {}
+    return {"input_tokens": usage.get("prompt_tokens"), "output_tokens": usage.get("completion_tokens")}
 
 
 def _result(result: ToolResult) -> Json:

@@ -4,13 +4,13 @@ import asyncio
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import islice
-from math import ceil
 
 from gateway.loop.ask import Ask
 from gateway.loop.history import HistoryHash
 from gateway.loop.provenance import Provenance
-from gateway.loop.record import TurnRecord, compacted
-from gateway.loop.transcript import Exchange
+from gateway.loop.recall import last_answer_position, restored
+from gateway.loop.record import TurnRecord, compacted, without_speech
+from gateway.loop.transcript import Entry, Exchange
 from gateway.messages import Json
 from gateway.store.store import Store
 from gateway.teams import Team
@@ -41,27 +41,29 @@ class Conversation:
     def can_be_saved(self) -> bool:
         return self._store.ready()
 
-    async def restore(self) -> list[Json | Exchange] | None:
+    async def restore(self) -> list[Entry] | None:
         """The history with earlier turns' exchanges put back, or None when it has none."""
         messages = self._ask.messages
-        last_answer = next(
-            (at for at in reversed(range(len(messages))) if messages[at]["role"] == "assistant"), None
-        )
-        if last_answer is None:
+        newest_first = reversed(range(len(messages)))
+        last_said = next((at for at in newest_first if messages[at]["role"] == "assistant"), None)
+        if last_said is None:
             return None
         records = await self._find_records()
-        latest = records.get(last_answer)
+        latest = records.get(last_said)
         # What we have no record of may have come from the web, and so may a client tool's result.
         self.seen_web_text = not latest or latest.seen_web_text or any(m["role"] == "tool" for m in messages)
         for record in records.values():
             self.state = record.state
+        if not self._settings.enabled:  # all that remains is what an unfinished answer needs
+            answered = last_answer_position(messages)
+            records = {at: record for at, record in records.items() if at > answered}
         for position, past in self._ask.replayed.items():
             if not (position in records and records[position].exchanges):
-                records[position] = TurnRecord.from_replay(past, position)
+                records[position] = TurnRecord.from_replay(past)
         for record in records.values():
             self.earlier_sources += record.sources
             self.provenance.add_retrieved(record.links)
-        return _spliced(messages, self._worth_showing(records))
+        return restored(messages, records, self._settings)
 
     def note(self, result: ToolResult, arguments: str) -> None:
         self.seen_web_text |= result.untrusted
@@ -79,15 +81,16 @@ class Conversation:
             record.sources = list(islice(self.sources.values(), _MAX_SOURCES))
             record.links = self._links[:_MAX_LINKS]
             record.awaits_client = awaits_client
-            room = self._settings.chars_per_turn
-            record.exchanges = (
-                list(exchanges) if awaits_client else compacted(exchanges, record.sources, room)
-            )
+            record.exchanges = list(exchanges)
+            if not awaits_client:
+                bare = [without_speech(exchange) for exchange in exchanges]
+                record.exchanges = compacted(bare, record.sources, self._settings.chars_per_turn)
         if len(stored := record.encode()) > _MAX_RECORD_BYTES:
             stored = replace(record, exchanges=[]).encode()
-        entries = (self._hash.key_after(answer), stored), (self._hash.opening_key(), b"1")
+        seconds = self._settings.hours * 3600
         await asyncio.gather(
-            *(self._store.put(self._scope, *entry, self._settings.hours * 3600) for entry in entries)
+            self._store.put(self._scope, self._hash.key_after(answer), stored, seconds),
+            self._store.put(self._scope, self._hash.opening_key(), b"1", seconds),
         )
 
     async def _find_records(self) -> dict[int, TurnRecord]:
@@ -98,55 +101,3 @@ class Conversation:
         positions = answers[-_TURNS_SOUGHT:]
         stored = await self._store.get_many(self._scope, self._hash.keys_at(positions))
         return {at: TurnRecord.decode(found) for at, found in zip(positions, stored, strict=True) if found}
-
-    def _worth_showing(self, records: dict[int, TurnRecord]) -> dict[int, TurnRecord]:
-        positions = sorted(at for at, record in records.items() if record.exchanges)
-        finished = [at for at in positions if not records[at].awaits_client]
-        # Old turns go in batches, so that the prompt's prefix changes seldom rather than on every turn.
-        limit = self._settings.turns
-        batch = max(1, limit // 2)
-        dropped = set(finished[: ceil(max(0, len(finished) - limit) / batch) * batch])
-        if not self._settings.enabled:
-            dropped.update(at for at in finished if at not in self._ask.replayed)
-        return {at: records[at] for at in positions if at not in dropped}
-
-
-def _spliced(messages: list[Json], records: dict[int, TurnRecord]) -> list[Json | Exchange] | None:
-    if not records:
-        return None
-    entries: list[Json | Exchange] = []
-    position = 0
-    while position < len(messages):
-        message, record = messages[position], records.get(position)
-        position += 1
-        if record and record.awaits_client:
-            replies = _tool_replies(messages, position)
-            if _complete(record.exchanges[-1], message, replies):
-                entries += record.exchanges
-                position += len(replies)
-                continue
-        elif record:
-            entries += (replace(exchange, recalled=True) for exchange in record.exchanges)
-        entries.append(message)
-    return entries
-
-
-def _tool_replies(messages: list[Json], start: int) -> list[Json]:
-    end = start
-    while end < len(messages) and messages[end]["role"] == "tool":
-        end += 1
-    return messages[start:end]
-
-
-def _complete(exchange: Exchange, visible: Json, replies: list[Json]) -> bool:
-    """Join the stored half of a turn to the client's half, if each of its calls has one reply."""
-    sent_back = {call.get("id"): call for call in visible.get("tool_calls") or ()}
-    exchange.client_replies = {str(reply.get("tool_call_id")): reply for reply in replies}
-    if exchange.client_replies.keys() != sent_back.keys() or len(replies) != len(sent_back):
-        return False
-    for call, result in zip(exchange.calls, exchange.results, strict=True):
-        if result is None:  # the client may have edited the arguments, and marks its cache points here
-            call |= {
-                name: value for name, value in sent_back[call["id"]].items() if value and name != "index"
-            }
-    return True

@@ -1,21 +1,17 @@
 """The tool loop with one model: rounds and calls until there is an answer."""
 
-from gateway.loop.citations import find_citations, source_list
+from gateway.loop.conclusion import conclude
 from gateway.loop.events import Answer
-from gateway.loop.prompting import calls_in
+from gateway.loop.prompting import calls_in, search_for
 from gateway.loop.requests import Requests, Stage
-from gateway.loop.rounds import Rounds
-from gateway.loop.transcript import Exchange
+from gateway.loop.rounds import RUNAWAY_CALLS, Rounds
+from gateway.loop.transcript import Exchange, result_sizes
 from gateway.loop.turn import Turn
 from gateway.messages import text_of
 from gateway.upstream.calls import ToolCall
 from gateway.upstream.errors import UpstreamError
 from gateway.upstream.quirks import is_rejected_call
 from gateway.upstream.reply import CUT_SHORT, Reply
-from policies.tools import QVERIS_TOOLS, ROUTING
-
-_GUARDED_TOOLS = frozenset({ROUTING, *QVERIS_TOOLS})
-"""Those that ask whether web text has been seen, so that even a turn without calls needs a record."""
 
 
 class Dialogue:
@@ -28,156 +24,103 @@ class Dialogue:
         self._rejected_calls = 0
 
     async def run(self) -> Answer:
-        stage = self._next_stage()
-        if self._model.settings.tool_calling == "prompt" and self._offer.ours:
-            await self._look_up()
-            stage = Stage.PLAIN
+        stage = await self._first_stage()
         while True:
             try:
                 reply = await self._rounds.play(stage)
             except UpstreamError as error:
-                if self._turn.speech.is_mid_round or not (retry := self._stage_after_error(error, stage)):
-                    raise
-                stage = retry
+                stage = self._stage_after_error(error, stage)
                 continue
-            if not (following := await self._follow(reply, stage)):
-                return await self._conclude(reply)
-            stage = following
+            if self._is_last(reply, stage):
+                return await conclude(self._turn, self._requests, reply, await self._hand_over(reply))
+            if reply.calls and stage is Stage.OPEN:
+                await self._exchange(reply, reply.calls)
+                stage = self._stage_after_calls()
+            else:
+                if reply.is_empty and stage is Stage.OPEN:  # this is how LM Studio reports an overflow
+                    self._rounds.shrink_results()
+                stage = Stage.PLAIN
 
-    async def _look_up(self) -> None:
-        if self._turn.transcript.exchanges or self._turn.ask.messages[-1]["role"] != "user":
-            return
-        reply = await self._rounds.play(Stage.LOOKUP)
-        if calls := calls_in(reply.text, self._offer.ours):
-            await self._exchange(Reply(), calls)
+    async def _first_stage(self) -> Stage:
+        has_results = bool(self._turn.transcript.exchanges)  # from a model that then failed
+        if self._model.settings.tool_calling == "prompt" and self._offer.ours:
+            if not has_results and self._turn.ask.messages[-1]["role"] == "user":
+                await self._look_up()
+            return Stage.PLAIN
+        return self._stage_after_calls() if has_results else Stage.OPEN
 
-    def _next_stage(self) -> Stage:
-        if not (self._turn.transcript.exchanges and self._turn.must_answer):
+    def _is_last(self, reply: Reply, stage: Stage) -> bool:
+        if stage is Stage.PLAIN or self._turn.ask.choices > 1:
+            return True
+        if any(call.name in self._offer.theirs for call in reply.calls):
+            return True
+        if self._requests.is_muted(stage) and not reply.calls:
+            return reply.finish_reason == "content_filter"  # otherwise the formatted answer is still to come
+        if reply.finish_reason in CUT_SHORT:
+            return True
+        return not (reply.calls or (reply.is_empty and self._turn.transcript.exchanges))
+
+    def _stage_after_calls(self) -> Stage:
+        if len(self._turn.transcript.exchanges[-1].calls) >= RUNAWAY_CALLS:
+            return Stage.PLAIN
+        if not self._turn.must_answer:
             return Stage.OPEN
         # `tool_choice: none` would rule out the client's tools too, and a format needs a round without ours.
         keeps_tools = self._requests.ours and not self._offer.theirs and not self._offer.has_format
         return Stage.CLOSING if keeps_tools else Stage.PLAIN
 
-    def _stage_after_error(self, error: UpstreamError, stage: Stage) -> Stage | None:
-        if stage is Stage.CLOSING:
-            return Stage.PLAIN
-        if stage is Stage.OPEN and self._requests.ours and is_rejected_call(error):
+    def _stage_after_error(self, error: UpstreamError, stage: Stage) -> Stage:
+        """Raises the error unless another stage may get round it."""
+        if stage is Stage.PLAIN or self._turn.speech.is_committed:
+            raise error
+        if self._requests.ours and stage is Stage.OPEN and is_rejected_call(error):
             self._rejected_calls += 1
             return Stage.OPEN if self._rejected_calls == 1 else Stage.PLAIN
-        return None
-
-    async def _follow(self, reply: Reply, stage: Stage) -> Stage | None:
-        """Act on a round's reply. Returns the stage of the next round, or None when this one was the last."""
-        if self._turn.ask.choices > 1:
-            return None
-        if any(call.name in self._offer.theirs for call in reply.calls) or reply.finish_reason in CUT_SHORT:
-            unformatted = self._rounds.is_muted(stage) and not reply.calls and reply.finish_reason == "length"
-            return Stage.PLAIN if unformatted else None
-        if stage is Stage.PLAIN:
-            return None
-        if reply.calls and stage is Stage.OPEN:
-            await self._exchange(reply, reply.calls)
-            return self._next_stage()
-        is_empty = not (
-            reply.text.strip() or reply.fields.keys() & {"refusal", "audio", "images", "function_call"}
-        )
-        if is_empty and stage is Stage.OPEN and self._turn.transcript.exchanges:
-            self._rounds.shrink_results()  # this is how LM Studio reports an overflow
+        # Gemini, for one, refuses calls that another model made.
+        has_foreign_calls = any(each.model != self._model.name for each in self._turn.transcript.exchanges)
+        if stage is Stage.CLOSING or (has_foreign_calls and error.blames_the_request):
             return Stage.PLAIN
-        gave_no_answer = stage is Stage.CLOSING and (is_empty or reply.calls)
-        return Stage.PLAIN if gave_no_answer or self._rounds.is_muted(stage) else None
+        raise error
+
+    async def _look_up(self) -> None:
+        try:
+            calls = calls_in((await self._rounds.play(Stage.LOOKUP)).text, self._offer.ours)
+        except UpstreamError as error:
+            if not error.blames_the_request:
+                raise
+            self._turn.notes.append("The upstream refused the request that asks what to search for.")
+            calls = []
+        if not calls and (self._requests.insists or self._offer.first_choice):
+            calls = search_for(text_of(self._turn.ask.messages[-1]), self._offer.ours)
+        if calls:
+            await self._exchange(Reply(), calls)
+
+    async def _hand_over(self, reply: Reply) -> list[ToolCall]:
+        """Give the client its calls. Ours beside them run only if their results can be kept for its reply."""
+        theirs = [call for call in reply.calls if call.name in self._offer.theirs]
+        if not theirs or self._turn.ask.choices > 1:
+            return []
+        await self._turn.speech.start(self._model, reply.envelope)
+        given = await self._turn.speech.finish_calls(theirs)
+        may_run_ours = self._turn.conversation.can_be_saved and reply.finish_reason not in CUT_SHORT
+        await self._exchange(reply, reply.calls if may_run_ours else theirs)
+        return given
 
     async def _exchange(self, reply: Reply, calls: list[ToolCall]) -> None:
         """Run the calls that are not the client's, and add them all to the transcript."""
         turn, theirs = self._turn, self._offer.theirs
-        hidden = [call for call in calls if call.name not in theirs]
-        results = (
-            await turn.runner.run(hidden, self._requests.ours, theirs, self._chars_left()) if hidden else []
-        )
-        by_call = dict(zip(hidden, results, strict=True))
-        message = reply.message([call.as_json() for call in calls])
-        turn.transcript.exchanges.append(
-            Exchange(message, [by_call.get(call) for call in calls], self._model.name)
-        )
+        results = {}
+        if hidden := [call for call in calls if call.name not in theirs]:
+            results = await turn.runner.run(hidden, self._requests.ours, theirs, self._chars_left())
+        replayed = [call.as_replayable_json() if call in results else call.as_json() for call in calls]
+        exchange = Exchange(reply.message(replayed), [results.get(call) for call in calls], self._model.name)
+        turn.transcript.exchanges.append(exchange)
 
     def _chars_left(self) -> int:
-        """New results get at least half of the room; older ones are then cut to make way."""
-        room = self._requests.result_room()
-        left = max(room - sum(self._turn.transcript.result_sizes(recall=True)), room // 2)
-        sample = (
-            text_of(self._turn.ask.messages[-1])[-200:] or " "
-        )  # results are mostly in the question's script
+        """New results get at least half of the room; older ones then make way."""
+        transcript, room = self._turn.transcript, self._requests.result_room()
+        latest_recall = transcript.recalls[-1].exchanges if transcript.recalls else ()
+        left = max(room - sum(result_sizes([*latest_recall, *transcript.needed])), room // 2)
+        # Room is in bytes, and results are mostly in the question's script.
+        sample = text_of(self._turn.ask.messages[-1])[-200:] or " "
         return left * len(sample) // len(sample.encode())
-
-    async def _conclude(self, reply: Reply) -> Answer:
-        turn, speech = self._turn, self._turn.speech
-        started = await speech.start(self._model, reply.envelope)
-        theirs = [call for call in reply.calls if call.name in self._offer.theirs and turn.ask.choices == 1]
-        calls = await speech.finish_calls(theirs) if theirs else []
-        if calls:
-            may_run_ours = turn.conversation.can_be_saved and reply.finish_reason not in CUT_SHORT
-            await self._exchange(reply, reply.calls if may_run_ours else theirs)
-        elif turn.conversation.sources and not self._offer.has_format:
-            await self._list_sources(reply)
-        await self._remember(calls)
-
-        sources = [*turn.conversation.earlier_sources, *turn.conversation.sources.values()]
-        cites = sources and turn.team.citations.annotations
-        return Answer(
-            started=started,
-            text=speech.text,
-            fields=speech.fields,
-            whole_fields=reply.whole_fields(),
-            calls=calls,
-            finish_reason=_finish_reason(reply, calls),
-            citations=find_citations(speech.text, sources) if cites else (),
-            usage=turn.usage.total if turn.team.loop.usage == "sum" else turn.usage.with_context_as_prompt(),
-            tool_calls=turn.runner.finished,
-            summary=turn.summary(self._notes()),
-            envelope=reply.envelope,
-            choice=reply.choice,
-        )
-
-    async def _list_sources(self, reply: Reply) -> None:
-        speech, sources = self._turn.speech, list(self._turn.conversation.sources.values())
-        if (
-            not speech.text.strip()
-            and reply.finish_reason not in CUT_SHORT
-            and not reply.fields.get("refusal")
-        ):
-            self._turn.notes.append("The model gave no answer, so the sources are listed instead.")
-        elif not (self._turn.team.citations.source_list and speech.text):
-            return
-        cited = dict.fromkeys(citation.source for citation in find_citations(speech.text, sources))
-        speech.new_round()
-        await speech.say({"content": source_list(cited or sources)})
-
-    async def _remember(self, calls: list[ToolCall]) -> None:
-        turn = self._turn
-        exchanges = turn.transcript.exchanges
-        is_watched = not turn.conversation.seen_web_text and not _GUARDED_TOOLS.isdisjoint(self._offer.ours)
-        if is_watched or any(exchange.has_hidden_parts for exchange in exchanges):
-            visible = {
-                "role": "assistant",
-                "content": turn.speech.text,
-                "tool_calls": [{"id": c.id} for c in calls],
-            }
-            await turn.conversation.save(visible, exchanges, awaits_client=bool(calls))
-
-    def _notes(self) -> list[str]:
-        notes = self._offer.notes
-        if self._offer.ours and not self._requests.ours:
-            hint = "The operator can set `tool_calling: prompt` on it."
-            notes = [*notes, f"Web tools are off for this reply: the model does not take tools. {hint}"]
-        if ignored := self._model.upstream.ignores(self._offer.body):
-            notes = [*notes, f"This model's upstream does not take these fields: {', '.join(ignored)}."]
-        return notes
-
-
-def _finish_reason(reply: Reply, calls: list[ToolCall]) -> str:
-    """From what the client really gets, since upstreams' reasons mislead."""
-    if reply.finish_reason in CUT_SHORT:
-        return reply.finish_reason
-    if calls:
-        return "tool_calls"
-    return "function_call" if "function_call" in reply.fields else "stop"

@@ -34,10 +34,11 @@ class Engine:
 
     async def answer(self, ask: Ask, team: Team, visit: Visit, emit: Emit) -> Answer:
         model = self.model_for(ask.body["model"], team, visit)
-        for other in (
-            ask.body.get("models") or ()
-        ):  # OpenRouter's own fallbacks must not get round the team's list
-            self.model_for(other, team, visit)
+        # OpenRouter's own fallbacks would otherwise get round the team's list and their entries' rules.
+        for other in ask.body.get("models") or ():
+            if self.model_for(other, team, visit).entry != model.entry:
+                message = f"'{other}' is set up apart from '{model.name}', so it cannot be named in `models`."
+                raise ApiError(403, "model_not_allowed", message, param="models")
         visit.model = model.name
         offer = self.offer(ask, team, visit, model)
 
@@ -46,7 +47,7 @@ class Engine:
         runner = Runner(ask, team, visit, self._toolkit, conversation, emit)
         turn = Turn(ask, team, visit, emit, conversation, transcript, runner, Speech(emit))
         try:
-            return await self._talk(turn, model, offer)
+            return await self._talk(turn, model, offer, model)
         except UpstreamError as error:
             return await self._fall_back(turn, model, error)
 
@@ -66,23 +67,25 @@ class Engine:
         full = team.loop.tool_schema == "full"
         return [{"type": "function", "function": self._toolkit.schema(name, full)} for name in offer.ours]
 
-    async def _talk(self, turn: Turn, model: Model, offer: Offer) -> Answer:
+    async def _talk(self, turn: Turn, model: Model, offer: Offer, meant_for: Model) -> Answer:
         requests = Requests(
             model,
             offer,
             self.schemas(offer, turn.team),
             turn.transcript,
             insists=any(hosted.insists for hosted in turn.ask.hosted.values()),
-            quirks=model.quirks,
+            quirks=model.quirks(turn.team.name, turn.ask.body),
             window=model.settings.context_window,
             max_result_bytes=model.settings.max_result_bytes,
+            drops_anthropics_fields=bool(meant_for.settings.litellm and not model.settings.litellm),
         )
         return await Dialogue(turn, requests).run()
 
-    async def _fall_back(self, turn: Turn, failed: Model, error: UpstreamError) -> Answer:
+    async def _fall_back(self, turn: Turn, first: Model, error: UpstreamError) -> Answer:
         """The calls made so far are carried over, never run again."""
-        for model in self._models.fallbacks(failed):
-            has_answered = turn.speech.started if turn.ask.stream else turn.speech.is_mid_round
+        failed = first
+        for model in self._models.fallbacks(first):
+            has_answered = turn.speech.started if turn.ask.stream else turn.speech.is_committed
             if has_answered or (error.blames_the_request and not is_overflow(error)):
                 break
             if not turn.team.may_use(model.name):
@@ -98,7 +101,7 @@ class Engine:
             turn.visit.model = model.name
             turn.transcript.forget(set(GATEWAY_TOOLS).difference(turn.team.policy(model.entry).granted))
             try:
-                return await self._talk(turn, model, offer)
+                return await self._talk(turn, model, offer, first)
             except UpstreamError as next_error:
                 failed, error = model, next_error
         raise error.without(self._models.secrets) from None

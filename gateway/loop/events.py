@@ -53,6 +53,12 @@ class RoundStarted:
 
 
 @dataclass(slots=True)
+class RoundFinished:
+    number: int
+    usage: Json | None
+
+
+@dataclass(slots=True)
 class ToolStarted:
     """One of our tools starts. A round's calls overlap."""
 
@@ -78,7 +84,17 @@ class Verbatim:
     chunk: Json
 
 
-Event = Piece | Started | ThinkingSigned | CallPiece | RoundStarted | ToolStarted | ToolFinished | Verbatim
+Event = (
+    Piece
+    | Started
+    | ThinkingSigned
+    | CallPiece
+    | RoundStarted
+    | RoundFinished
+    | ToolStarted
+    | ToolFinished
+    | Verbatim
+)
 Emit = Callable[[Event], Awaitable[None]]
 
 
@@ -96,7 +112,7 @@ class Answer:
     text: str
     """All the `content` pieces, joined."""
     fields: Json
-    """The other pieces, merged."""
+    """The reasoning of all rounds, and the last round's other pieces."""
     whole_fields: Json
     """Fields of the last round's message that never came as pieces, such as `thinking_blocks`."""
     calls: Sequence[ToolCall]

@@ -5,7 +5,7 @@ from hashlib import sha256
 
 import orjson
 
-from gateway.messages import Json, text_of
+from gateway.messages import Json, text_of, without_inline_reasoning
 
 
 class HistoryHash:
@@ -46,7 +46,7 @@ def _essence(message: Json) -> bytes:
     """Text is led by its length, so that no two histories run together into the same bytes."""
     role, text = message["role"], text_of(message)
     if role == "assistant":
-        text = text.rpartition("</think>")[2]  # chat apps drop inline reasoning
+        text = without_inline_reasoning(text)  # as chat apps send it back
     text = text.strip()
     essence = f"{len(role)}:{role}{len(text)}:{text}".encode()
     others = [call.get("id") for call in message.get("tool_calls") or ()]

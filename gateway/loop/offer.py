@@ -43,7 +43,8 @@ def make_offer(ask: Ask, team: Team, policy: ToolPolicy, visit: Visit, available
     denied_hosted = [hosted.spelling for name, hosted in ask.hosted.items() if not policy.permits(name)]
     if denied or denied_hosted:
         names = ", ".join(sorted([*denied, *denied_hosted]))
-        visit.refusal(names, "tool policy")
+        first = min(denied) if denied else next(name for name in ask.hosted if not policy.permits(name))
+        visit.refusal(names, policy.explain(first).rule)
         if team.on_denied != "strip":
             message = (
                 f"Your team's policy does not allow these tools: {names}. Remove them, or ask the operator."
@@ -96,7 +97,8 @@ def _all_names(tool: Json) -> list[str]:
     for group in ("tools", "function_declarations", "functionDeclarations"):
         if isinstance(members := tool.get(group), list):
             nested += [member for member in members if isinstance(member, dict)]
-    return [tool_name(tool), *(name for each in nested if isinstance(name := each.get("name"), str))]
+    names = (value for each in nested for key, value in each.items() if key.casefold() == "name")
+    return [tool_name(tool), *(name for name in names if isinstance(name, str))]
 
 
 def _without(body: Json, denied: set[str]) -> Json:
@@ -121,12 +123,11 @@ def _has_format(body: Json) -> bool:
     response_format = body.get("response_format")
     if isinstance(response_format, dict) and response_format.get("type") != "text":
         return True
-    return not body.keys().isdisjoint(_CONSTRAINTS)
+    return any(map(body.get, _CONSTRAINTS))
 
 
 def _obstacle(ask: Ask, body: Json, has_format: bool) -> str | None:
     choice = body.get("tool_choice")
-    asked_for_search = bool(ask.hosted or ask.narrowed)
     if choice == "none" or isinstance(choice, dict):
         return "the request's tool_choice rules them out."
     if ask.choices > 1:
@@ -135,8 +136,8 @@ def _obstacle(ask: Ask, body: Json, has_format: bool) -> str | None:
         return "they cannot be mixed with `functions`. Send `tools` instead."
     if ask.messages[-1]["role"] == "assistant":
         return "the request continues an assistant message."
-    if has_format and not asked_for_search:
+    if has_format and not ask.hosted:
         return "the request sets an output format. Add `web_search_options: {}` to search first."
-    if not asked_for_search and is_background_task(ask.messages):
+    if is_background_task(ask.messages):
         return "it is a chat app's background task."
     return None

@@ -6,11 +6,12 @@ from datetime import date
 
 import orjson
 
-from gateway.messages import Json, text_of
+from gateway.messages import Json, text_of, without_inline_reasoning
 from gateway.upstream.calls import ToolCall, new_call_id
 from policies.tools import EXTRACT, SEARCH
 
 _MAX_CALLS = 3
+_MAX_QUERY_CHARS = 300
 _CONTEXT_MESSAGES = 5
 _CHARS_PER_MESSAGE = 1000
 _COMMAND = re.compile(r"^[\s*>`-]*(SEARCH|READ)\**:\**[ \t]*(\S.*)$", re.IGNORECASE | re.MULTILINE)
@@ -43,14 +44,21 @@ def lookup_question(messages: list[Json], tools: Collection[str], today: date) -
 
 def calls_in(reply: str, tools: Collection[str]) -> list[ToolCall]:
     calls = []
-    for command, written in _COMMAND.findall(reply.rpartition("</think>")[2]):
+    for command, written in _COMMAND.findall(without_inline_reasoning(reply)):
         subject = written.strip().strip("`*<>")
-        name, arguments = (
-            (SEARCH, {"query": subject}) if command.upper() == "SEARCH" else (EXTRACT, {"urls": [subject]})
-        )
-        if name in tools and subject.upper() != "NONE":
-            calls.append(ToolCall(new_call_id(), name, orjson.dumps(arguments).decode()))
+        if command.upper() == "READ":
+            calls += _call(EXTRACT, {"urls": [subject]}, tools)
+        elif subject.upper() != "NONE":
+            calls += search_for(subject, tools)
     return calls[:_MAX_CALLS]
+
+
+def search_for(text: str, tools: Collection[str]) -> list[ToolCall]:
+    return _call(SEARCH, {"query": text[-_MAX_QUERY_CHARS:]}, tools)
+
+
+def _call(name: str, arguments: Json, tools: Collection[str]) -> list[ToolCall]:
+    return [ToolCall(new_call_id(), name, orjson.dumps(arguments).decode())] if name in tools else []
 
 
 def _ends(text: str) -> str:

@@ -2,14 +2,18 @@
 
 import re
 from collections.abc import Iterable
+from functools import cached_property
+from urllib.parse import unquote
 
 import orjson
 
-from gateway.loop.urls import host_part, page_key, readings, url_key
+from gateway.loop.urls import page_key, readings, url_key
 from gateway.messages import Json, text_of
 
-_MAX_MENTIONS = 2000
-"""Of one host in one message. Bounds the work that a huge message can cause."""
+_MAX_NEAR_MISSES = 200
+"""In one message. Bounds the work that a huge one can cause."""
+_JSON_ESCAPE = re.compile(r"\\{1,4}(?:u([0-9a-fA-F]{4})|(/))")
+_LITERAL_START = re.compile(r"[^%#]*")
 
 
 class Provenance:
@@ -27,32 +31,47 @@ class Provenance:
                 key(one) for one in self._retrieved.pop() for key in (url_key, page_key)
             )
         key = url_key(url)
-        return key in self._retrieved_keys or self._was_given(key)
+        return bool(key) and (key in self._retrieved_keys or self._was_given(key))
 
-    def _was_given(self, key: str) -> bool:
-        if not (host := host_part(key)):
-            return False
-        model_wrote_it = False
+    @cached_property
+    def _texts(self) -> list[tuple[str, str, str]]:
+        """Each message's role, its text, and that text as it is searched."""
+        texts = []
         for message in self._messages:
-            role, text = message["role"], text_of(message)
+            role, text = message["role"], text_of(message, "\n")
             if role == "assistant":
                 calls = orjson.dumps(message.get("tool_calls") or message.get("function_call")).decode()
-                model_wrote_it = model_wrote_it or _mentions(f"{text} {calls}", host, key)
-            elif role in ("tool", "function"):
-                if not model_wrote_it and _mentions(text, host, key):  # or the tool may only be echoing
-                    return True
-            elif _mentions(text, host, key):
+                texts.append((role, "", unquote(_unescaped(f"{text}\n{calls}")).lower()))
+            else:
+                text = _unescaped(text)
+                # Lower-casing must keep every position, which it does not for a dotted capital I.
+                texts.append((role, text, text.replace("İ", "i").lower()))
+        return texts
+
+    def _was_given(self, key: str) -> bool:
+        model_wrote_it, written = False, unquote(key).lower()
+        for role, text, lowered in self._texts:
+            if role == "assistant":
+                model_wrote_it = model_wrote_it or written in lowered
+            elif model_wrote_it and role in ("tool", "function"):
+                continue  # the tool may only be echoing it
+            elif _mentions(text, lowered, key):
                 return True
         return False
 
 
-def _mentions(text: str, host: str, key: str) -> bool:
-    text = re.sub(r"\\+/", "/", text) if "\\/" in text else text
-    # Lower-casing must keep every position, which it does not for a dotted capital I.
-    lowered = text.replace("İ", "i").lower()
+def _unescaped(text: str) -> str:
+    """URLs in tool calls and results are often inside JSON."""
+    return (
+        _JSON_ESCAPE.sub(lambda escape: escape[2] or chr(int(escape[1], 16)), text) if "\\" in text else text
+    )
+
+
+def _mentions(text: str, lowered: str, key: str) -> bool:
+    sought = key[: _LITERAL_START.match(key).end()].lower()  # type: ignore[union-attr]
     start = -1
-    for _ in range(_MAX_MENTIONS):
-        if (start := lowered.find(host, start + 1)) < 0:
+    for _ in range(_MAX_NEAR_MISSES):
+        if (start := lowered.find(sought, start + 1)) < 0:
             return False
         if _starts_a_url(lowered, start) and any(
             key in (url_key(r), page_key(r)) for r in readings(text, start)

@@ -1,14 +1,14 @@
 """What is stored of one turn."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 import orjson
 
 from gateway.loop.ask import PastCall
 from gateway.loop.fitting import cut, fair_share
-from gateway.loop.transcript import Exchange
+from gateway.loop.transcript import Exchange, result_sizes
 from gateway.messages import Json
 from gateway.upstream.calls import ToolCall
 from toolkit.tools.base import Source
@@ -47,28 +47,23 @@ class TurnRecord:
         return cls(**fields)
 
     @classmethod
-    def from_replay(cls, past: Sequence[PastCall], position: int) -> Self:
-        calls = [
-            ToolCall(
-                f"{position:06d}{number:03d}", call.name, orjson.dumps(call.arguments).decode()
-            ).as_json()
-            for number, call in enumerate(past)
-        ]
+    def from_replay(cls, past: Sequence[PastCall]) -> Self:
+        calls = [ToolCall("", call.name, orjson.dumps(call.arguments).decode()).as_json() for call in past]
         message = {"role": "assistant", "content": None, "tool_calls": calls}
         exchange = Exchange(message, [call.text for call in past], model="")
         sources = [source for call in past for source in call.sources]
         return cls([exchange], sources=sources, links=[source.url for source in sources])
 
 
+def without_speech(exchange: Exchange) -> Exchange:
+    """Once a turn has its answer, its text is in the client's history and its reasoning is spent."""
+    return replace(exchange, message={"role": "assistant", "content": None, "tool_calls": exchange.calls})
+
+
 def compacted(exchanges: Sequence[Exchange], sources: Sequence[Source], room: int) -> list[Exchange]:
-    """Exchanges as later turns recall them. Their text is in the visible answer, and reasoning is spent."""
-    share = fair_share([len(text.encode()) for each in exchanges for text in each.results if text], room)
+    share = fair_share(result_sizes(exchanges), room)
     return [
-        Exchange(
-            {"role": "assistant", "content": None, "tool_calls": each.calls},
-            [_shortened(text or "", sources, share) for text in each.results],
-            each.model,
-        )
+        replace(each, results=[text and _shortened(text, sources, share) for text in each.results])
         for each in exchanges
     ]
 

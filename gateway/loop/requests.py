@@ -22,6 +22,8 @@ _CLOSING_WORDS = "Searching is over. Answer the user now from these results, wit
 _FLAT_CLOSING_WORDS = "Searching is over. Using these results, answer the message above."
 _INSTRUCTION_TOKENS = 60
 _LOOKUP_TOKENS = 512
+_ANTHROPICS_FIELDS = ("cache_control", "thinking", "thinking_blocks")
+_SHAPE_THE_ANSWER = (*FORMAT_FIELDS, "stream", "stop", "modalities", "audio", "prediction", "thinking")
 
 
 class Stage(Enum):
@@ -47,23 +49,33 @@ class Requests:
     quirks: frozenset[Quirk]
     window: int | None
     max_result_bytes: int
+    drops_anthropics_fields: bool = False
+    """For an OpenAI-compatible fallback of a litellm model: a strict one refuses what it does not know."""
+    recalls: bool = True
 
     @property
     def ours(self) -> tuple[str, ...]:
         refused = Quirk.REFUSES_TOOLS in self.quirks and not self.offer.theirs
         return () if refused else self.offer.ours
 
+    def is_muted(self, stage: Stage) -> bool:
+        """Whether the round only serves to find out what to look up."""
+        searches_first = self.offer.has_format and bool(self.ours)
+        return stage is Stage.LOOKUP or (searches_first and stage is not Stage.PLAIN)
+
     def result_room(self) -> int:
         """Bytes for all results."""
         if not self.window:
             return self.max_result_bytes
         body = self.offer.body
-        hidden = [exchange.message for exchange in self.transcript.shown(recall=bool(self.ours))]
+        hidden = [exchange.message for exchange in self.transcript.needed]
         prompt = estimate_tokens([*body["messages"], *hidden], [*(body.get("tools") or ()), *self.schemas])
         return min(self.max_result_bytes, room_for_results(self.window, prompt + _INSTRUCTION_TOKENS, body))
 
     def body(self, stage: Stage) -> Json:
         body = self._lookup() if stage is Stage.LOOKUP else self._chat(stage)
+        if self.drops_anthropics_fields:
+            body = _without_anthropics_fields(body)
         body["model"] = self.model.upstream_name
         options = body.pop("stream_options", None) or {}
         if (
@@ -74,11 +86,22 @@ class Requests:
             body["stream_options"] = {**options, "include_usage": True}
         return body
 
+    def notes(self) -> list[str]:
+        notes = list(self.offer.notes)
+        if self.offer.ours and not self.ours:
+            hint = "The operator can set `tool_calling: prompt` on it."
+            notes.append(f"Web tools are off for this reply: the model does not take tools. {hint}")
+        if ignored := self.model.upstream.ignores(self.offer.body):
+            notes.append(f"This model's upstream does not take these fields: {', '.join(ignored)}.")
+        return notes
+
     def _lookup(self) -> Json:
-        asked = self.offer.body
+        """The client's other fields stay, as they may say where its text is allowed to go."""
+        asked = without_tools(self.offer.body)
+        body = {name: value for name, value in asked.items() if name not in _SHAPE_THE_ANSWER}
         cap_field = "max_completion_tokens" if "max_completion_tokens" in asked else "max_tokens"
         question = lookup_question(asked["messages"], self.ours, date.today())
-        return {"messages": question, cap_field: _LOOKUP_TOKENS, "temperature": 0}
+        return body | {"messages": question, cap_field: _LOOKUP_TOKENS, "temperature": 0}
 
     def _chat(self, stage: Stage) -> Json:
         offer = self.offer
@@ -104,7 +127,9 @@ class Requests:
         messages: list[Json] = self.offer.body["messages"]
         if not self.transcript.is_plain:
             flat = stage is Stage.PLAIN or not (with_ours or self.offer.theirs)
-            view = View(self.model.name, self.result_room(), recall=bool(self.ours), flat=flat)
+            view = View(
+                self.model.name, self.result_room(), recall=self.recalls and bool(self.ours), flat=flat
+            )
             view.echo_reasoning = Quirk.REFUSES_REASONING not in self.quirks
             if stage is not Stage.OPEN:
                 view.closing_words = _FLAT_CLOSING_WORDS if flat else _CLOSING_WORDS
@@ -136,3 +161,13 @@ class Requests:
         return {
             name: value for name, value in message.items() if name not in self.model.settings.strip_fields
         }
+
+
+def _without_anthropics_fields(holder: Json) -> Json:
+    kept = {name: value for name, value in holder.items() if name not in _ANTHROPICS_FIELDS}
+    for name in ("messages", "content", "tools", "tool_calls"):
+        if isinstance(items := kept.get(name), list):
+            kept[name] = [
+                _without_anthropics_fields(item) if isinstance(item, dict) else item for item in items
+            ]
+    return kept

@@ -2,17 +2,27 @@
 
 import time
 from collections.abc import Mapping
+from contextlib import suppress
 
-from gateway.loop.events import RoundStarted, Verbatim
+from gateway.loop.events import RoundFinished, RoundStarted
 from gateway.loop.fitting import estimate_tokens
 from gateway.loop.requests import Requests, Stage
+from gateway.loop.transcript import result_sizes
 from gateway.loop.turn import Turn
 from gateway.messages import Json
 from gateway.upstream.base import OnChunk, Upstream
+from gateway.upstream.calls import ToolCall
 from gateway.upstream.errors import UpstreamError
 from gateway.upstream.quirks import Quirk, is_overflow, stated_window, suspected_quirks
 from gateway.upstream.reply import Reply
 from gateway.upstream.via_litellm import LitellmUpstream
+
+RUNAWAY_CALLS = 40
+"""A model that makes this many hidden calls in one message is stuck in a loop."""
+
+
+class _Runaway(Exception):
+    pass
 
 
 class Rounds:
@@ -30,35 +40,34 @@ class Rounds:
         while True:
             try:
                 reply = await self._ask(stage)
+                break
             except UpstreamError as error:
-                if turn.speech.is_mid_round or not self._adapt(error, stage, known):
+                if turn.speech.is_committed or not self._adapt(error, stage, known):
                     raise
-            else:
-                if requests.quirks != known:  # only now: a request that fails anyway teaches nothing
-                    self._model.learn(requests.quirks)
-                return reply
+        if requests.quirks != known:  # only now: a request that fails anyway teaches nothing
+            self._model.learn(turn.team.name, turn.ask.body, requests.quirks)
+        await turn.emit(RoundFinished(turn.rounds, reply.usage))
+        return reply
 
     def shrink_results(self, window: int | None = None) -> bool:
         """Once. Whether there was anything to shrink."""
-        requests = self._requests
-        size = sum(self._turn.transcript.result_sizes(recall=bool(requests.ours)))
-        if self._has_shrunk or not size:
+        requests, transcript = self._requests, self._turn.transcript
+        size = sum(result_sizes(transcript.needed))
+        if self._has_shrunk or not (size or (transcript.recalls and requests.ours)):
             return False
         self._has_shrunk = True
-        requests.max_result_bytes = min(size, requests.result_room()) // (2 if window else 3)
+        requests.recalls = False
+        if size:
+            requests.max_result_bytes = min(size, requests.result_room()) // (2 if window else 3)
         requests.window = window or requests.window
         return True
 
-    def is_muted(self, stage: Stage) -> bool:
-        """Whether the round only serves to find out what to look up."""
-        searches_first = self._requests.offer.has_format and bool(self._requests.ours)
-        return stage is Stage.LOOKUP or (searches_first and stage is not Stage.PLAIN)
-
     async def _ask(self, stage: Stage) -> Reply:
         speech, offer = self._turn.speech, self._requests.offer
-        body = self._requests.body(stage)
-        reply = Reply(() if stage is Stage.LOOKUP else self._requests.ours)
-        muted = self.is_muted(stage)
+        body, muted = self._requests.body(stage), self._requests.is_muted(stage)
+        # Text that is held back would be parted from its logprobs.
+        recovers_calls = stage is not Stage.LOOKUP and not body.get("logprobs")
+        reply = Reply({*offer.theirs, *offer.ours}, self._requests.ours if recovers_calls else ())
         speech.new_round()
 
         async def on_chunk(chunk: Json) -> None:
@@ -72,26 +81,31 @@ class Rounds:
                 await speech.start(self._model, reply.envelope)
                 await speech.sign(block)
             for call in progress.calls if body.get("stream") else ():
-                # A name is complete once arguments follow it, unless one of ours begins the same way.
-                if (
-                    call.fragments
-                    and call.name in offer.theirs
-                    and not any(n.startswith(call.name) for n in offer.ours)
-                ):
-                    await speech.start(self._model, reply.envelope)
-                    await speech.relay_call(reply, call)
+                await self._on_call_fragment(reply, call)
 
         async def on_choices(chunk: Json) -> None:
             reply.read(chunk)
             await speech.start(self._model, reply.envelope)
-            speech.is_mid_round = True
-            await self._turn.emit(Verbatim(chunk))
+            await speech.relay_choices(chunk)
 
-        await self._send(body, reply, on_choices if self._turn.ask.choices > 1 else on_chunk)
+        with suppress(_Runaway):
+            await self._send(body, reply, on_choices if self._turn.ask.choices > 1 else on_chunk)
         if (held := reply.finish()) and not muted:
             await speech.start(self._model, reply.envelope)
             await speech.say({"content": held})
         return reply
+
+    async def _on_call_fragment(self, reply: Reply, call: ToolCall) -> None:
+        offer, speech = self._requests.offer, self._turn.speech
+        if not call.fragments:  # a name is complete only once arguments follow it
+            return
+        if call.name not in offer.theirs:
+            is_stuck = len(reply.assembly) > RUNAWAY_CALLS or self._turn.runner.is_out_of_time
+            if is_stuck and not any(each.name in offer.theirs for each in reply.assembly):
+                raise _Runaway
+        elif not any(name.startswith(call.name) for name in offer.ours):
+            await speech.start(self._model, reply.envelope)
+            await speech.relay_call(reply, call)
 
     async def _send(self, body: Json, reply: Reply, on_chunk: OnChunk) -> None:
         upstream: Upstream = self._model.upstream
@@ -107,9 +121,8 @@ class Rounds:
             if reply.usage:
                 self._turn.usage.add(reply.usage)
             if not refused:
-                self._turn.visit.round(
-                    self._model.name, reply.usage or _guess_usage(body, reply), time.monotonic() - began
-                )
+                usage = reply.usage or _guess_usage(body, reply)
+                self._turn.visit.round(self._model.name, usage, time.monotonic() - began)
 
     def _adapt(self, error: UpstreamError, stage: Stage, known: frozenset[Quirk]) -> bool:
         """Change the request so that it may work. Whether anything could be changed."""
@@ -138,7 +151,8 @@ class Rounds:
             case Quirk.REFUSES_FORCED_CHOICE:
                 return added_tools and bool(requests.offer.first_choice) and not transcript.exchanges
             case Quirk.REFUSES_STREAM_OPTIONS:
-                return self._turn.ask.stream
+                options = requests.offer.body.get("stream_options") or {}
+                return self._turn.ask.stream and options.keys() <= {"include_usage"}
             case Quirk.NEEDS_REASONING:
                 return added_tools or not transcript.is_plain
             case Quirk.REFUSES_REASONING:
@@ -149,5 +163,5 @@ def _guess_usage(body: Json, reply: Reply) -> Mapping[str, int]:
     """For the books alone, so that leaving early or a silent upstream is no way round a token limit."""
     return {
         "prompt_tokens": estimate_tokens(body["messages"], body.get("tools")),
-        "completion_tokens": estimate_tokens([reply.message([call.as_json() for call in reply.calls])]),
+        "completion_tokens": estimate_tokens([{"content": reply.all_output()}]),
     }

@@ -1,7 +1,6 @@
 """Runs a round's calls of our tools, within the caps, and gives every call an answer."""
 
 import asyncio
-import re
 import time
 from collections import Counter
 from collections.abc import Collection, Sequence
@@ -49,20 +48,23 @@ class Runner:
         self.out_of_budget: str | None = None
 
     @property
+    def is_out_of_time(self) -> bool:
+        return time.monotonic() >= self._deadline
+
+    @property
     def is_spent(self) -> bool:
-        return self._calls_left <= 0 or bool(self.out_of_budget) or time.monotonic() >= self._deadline
+        return self._calls_left <= 0 or bool(self.out_of_budget) or self.is_out_of_time
 
     async def run(
         self, calls: Sequence[ToolCall], ours: Collection[str], theirs: Collection[str], max_chars: int
-    ) -> list[str]:
-        """A result for each call. A call that could not be replayed as it stands is mended in place."""
+    ) -> dict[ToolCall, str]:
         may_act = self._team.loop.act_after_web_text or not self._conversation.seen_web_text
         results: dict[ToolCall, str] = {}
         runs: dict[bytes, tuple[ToolCall, Json]] = {}
         for call in calls:
             arguments = parse(call.arguments)
             if call.name not in ours or not isinstance(arguments, dict):
-                results[call] = self._reject(call, arguments, [*ours, *theirs])
+                results[call] = self._error_for(call, [*ours, *theirs])
             elif (identity := _identity(call.name, arguments)) in self._done or identity in runs:
                 results[call] = _REPEAT
             elif len(runs) >= self._team.loop.max_calls_per_round:
@@ -73,27 +75,22 @@ class Runner:
         async def run_one(identity: bytes, call: ToolCall, arguments: Json) -> None:
             who = self._caller(call.name, EXTRACT in ours, may_act, max_chars // len(runs))
             result = await self._run(call.name, arguments, who)
-            self._conversation.note(result, call.arguments)
+            self._conversation.note(result, str(arguments))
             if result.attempts or result.cached or result.untrusted or result.status == "failed":
                 self._done.add(identity)  # the others cost nothing, and may answer differently later
             results[call] = result.text
 
         jobs = [run_one(identity, *run) for identity, run in runs.items()]
         await (jobs[0] if len(jobs) == 1 else asyncio.gather(*jobs))
-        return [results[call] for call in calls]
+        return results
 
-    def _reject(self, call: ToolCall, arguments: object, tools: list[str]) -> str:
-        """Servers parse past calls as they build the prompt, so a broken one would fail every later round."""
-        name, written = call.name, call.arguments
-        call.name, call.is_custom = re.sub(r"[^\w-]", "_", name, flags=re.ASCII)[:64] or "unnamed", False
-        if not isinstance(arguments, dict):
-            call.arguments = "{}"
-        if name in tools:
-            return f"Error: the arguments must be one JSON object, but were: {written[:300]}"
-        if name in GATEWAY_TOOLS:
-            self._visit.refusal(name, "called by the model, but not offered")
+    def _error_for(self, call: ToolCall, tools: list[str]) -> str:
+        if call.name in tools:
+            return f"Error: the arguments must be one JSON object, but were: {call.arguments[:300]}"
+        if call.name in GATEWAY_TOOLS:
+            self._visit.refusal(call.name, "called by the model, but not offered")
         available = f"The tools are: {', '.join(tools)}." if tools else "Answer without tools."
-        return f"Error: there is no tool named {name[:100]!r}. {available}"
+        return f"Error: there is no tool named {call.name[:100]!r}. {available}"
 
     def _caller(self, name: str, may_read_pages: bool, may_act: bool, max_chars: int) -> caller.Caller:
         provenance = self._conversation.provenance
@@ -129,7 +126,7 @@ class Runner:
         hosted = self._ask.hosted.get(name)
         if hosted and hosted.max_uses is not None and self._uses[name] >= hosted.max_uses:
             return capped("max_uses", f"This request allows {hosted.max_uses} uses of {name}. Answer now.")
-        if self._calls_left <= 0 or time.monotonic() >= self._deadline:
+        if self._calls_left <= 0 or self.is_out_of_time:
             return capped("max_uses", "The limit on tool use for this answer is reached. Answer now.")
         self._uses[name] += 1
         self._calls_left -= 1

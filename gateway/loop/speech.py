@@ -4,11 +4,12 @@ import secrets
 import time
 from collections.abc import Sequence
 
-from gateway.loop.events import CallPiece, Emit, Piece, Started, ThinkingSigned
-from gateway.messages import Json, merge_delta
+from gateway.loop.events import CallPiece, Emit, Piece, Started, ThinkingSigned, Verbatim
+from gateway.messages import Json
 from gateway.upstream.arguments import SettledText
 from gateway.upstream.calls import ToolCall
 from gateway.upstream.models import Model
+from gateway.upstream.reasoning import READABLE_FIELDS
 from gateway.upstream.reply import Reply
 
 
@@ -16,18 +17,21 @@ class Speech:
     def __init__(self, emit: Emit) -> None:
         self._emit = emit
         self._text: list[str] = []
+        self._reasoning: dict[str, list[str]] = {}
         self._paragraph_due = False
         self._live_call: ToolCall | None = None
         self._settled = SettledText()
         self._model: Model | None = None
         self.started: Started | None = None
-        self.fields: Json = {}
-        self.is_mid_round = False
-        """Something of this round has been said, so the round cannot be tried again."""
+        self.is_committed = False
+        """Some of this round's answer has been said, so the round cannot be tried again. Reasoning can."""
 
     @property
     def text(self) -> str:
         return "".join(self._text)
+
+    def reasoning(self) -> Json:
+        return {name: "".join(pieces) for name, pieces in self._reasoning.items()}
 
     async def start(self, model: Model, envelope: Json) -> Started:
         if self.started is None:
@@ -46,7 +50,7 @@ class Speech:
         return self.started
 
     def new_round(self) -> None:
-        self.is_mid_round = False
+        self.is_committed = False
         self._paragraph_due = any(self._text)
 
     async def say(self, delta: Json, chunk: Json | None = None) -> None:
@@ -56,14 +60,19 @@ class Speech:
                 breaks = self.text[-2:].count("\n") if self.text.endswith("\n") else 0
                 text = delta["content"] = "\n" * (2 - breaks) + text
             self._text.append(text)
-        if not text or len(delta) > 1:
-            merge_delta(self.fields, {name: value for name, value in delta.items() if name != "content"})
-        self.is_mid_round = True
+        for name, value in delta.items():
+            if name in READABLE_FIELDS and isinstance(value, str):
+                self._reasoning.setdefault(name, []).append(value)
+            else:
+                self.is_committed = True
         await self._emit(Piece(delta, chunk))
 
     async def sign(self, block: Json) -> None:
-        self.is_mid_round = True
         await self._emit(ThinkingSigned(block))
+
+    async def relay_choices(self, chunk: Json) -> None:
+        self.is_committed = True
+        await self._emit(Verbatim(chunk))
 
     async def relay_call(self, reply: Reply, call: ToolCall) -> None:
         """Stream the client's first call as it grows. Later ones wait, as their fragments may interleave."""
@@ -72,7 +81,7 @@ class Speech:
             reply.assembly.settle_id(call)
             self._live_call = call
         if call is self._live_call and ((text := self._settled.advance(call.fragments)) or first):
-            self.is_mid_round = True
+            self.is_committed = True
             await self._emit(CallPiece(0, call, text, first=first, last=False))
 
     async def finish_calls(self, calls: Sequence[ToolCall]) -> list[ToolCall]:

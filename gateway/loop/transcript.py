@@ -1,10 +1,14 @@
 """What the model is shown: the client's messages, with our calls and results in their places."""
 
-from collections.abc import Set
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Sequence, Set
+from dataclasses import dataclass, field, replace
 
 from gateway.loop.fitting import cut, fair_share
 from gateway.messages import Json, with_text
+
+_PLAIN_MESSAGE = frozenset({"role", "content", "tool_calls"})
+_PLAIN_CALL = frozenset({"id", "type", "function", "custom"})
+_BYTES_PER_CALL = 150
 
 
 @dataclass(slots=True)
@@ -15,23 +19,41 @@ class Exchange:
     results: list[str | None]
     """One for each call. None where the call is the client's."""
     model: str
-    """Who wrote it. Another model is not shown its reasoning."""
+    """Who wrote it. Another model is shown neither its reasoning nor its ids."""
     client_replies: dict[str, Json] = field(default_factory=dict)
     """The client's tool messages, by call id."""
-    recalled: bool = False
-    """From a turn that has its answer, so the model can do without it."""
 
     @property
     def calls(self) -> list[Json]:
         return self.message["tool_calls"]  # type: ignore[no-any-return]
 
     @property
-    def has_hidden_parts(self) -> bool:
-        """Results, or reasoning and signatures that clients tend to drop."""
-        has_extras = self.message.keys() - {"role", "content", "tool_calls"} or any(
-            len(c) > 3 for c in self.calls
+    def has_results(self) -> bool:
+        return any(result is not None for result in self.results)
+
+    @property
+    def is_signed(self) -> bool:
+        """Whether it has reasoning or signatures, which clients tend to drop."""
+        return not (
+            self.message.keys() <= _PLAIN_MESSAGE and all(c.keys() <= _PLAIN_CALL for c in self.calls)
         )
-        return bool(has_extras) or any(result is not None for result in self.results)
+
+    def without(self, tools: Set[str]) -> "Exchange":
+        kept = [at for at, call in enumerate(self.calls) if call["function"]["name"] not in tools]
+        message = self.message | {"tool_calls": [self.calls[at] for at in kept]}
+        return replace(self, message=message, results=[self.results[at] for at in kept])
+
+
+@dataclass(slots=True, eq=False)
+class Recall:
+    """The exchanges of a turn that has its answer. The model can do without them."""
+
+    exchanges: Sequence[Exchange]
+    otherwise: Sequence[Json] = ()
+    """The client's messages that they stand in for."""
+
+
+Entry = Json | Exchange | Recall
 
 
 @dataclass(slots=True)
@@ -48,11 +70,16 @@ class View:
     closing_words: str = ""
 
 
+def result_sizes(exchanges: Iterable[Exchange]) -> list[int]:
+    return [len(text.encode()) for exchange in exchanges for text in exchange.results if text]
+
+
 class Transcript:
-    def __init__(self, history: list[Json], restored: list[Json | Exchange] | None) -> None:
+    def __init__(self, history: list[Json], restored: list[Entry] | None) -> None:
         """`restored` is the history with earlier turns' exchanges put back, if it had any."""
         self._history = history
-        self._restored = restored
+        self._restored = restored or []
+        self.recalls = [entry for entry in self._restored if isinstance(entry, Recall)]
         self.exchanges: list[Exchange] = []
         """This turn's."""
 
@@ -60,59 +87,79 @@ class Transcript:
     def is_plain(self) -> bool:
         return not (self._restored or self.exchanges)
 
+    @property
+    def needed(self) -> list[Exchange]:
+        """The exchanges that lead up to the answer now due."""
+        return [*(entry for entry in self._restored if isinstance(entry, Exchange)), *self.exchanges]
+
     def forget(self, tools: Set[str]) -> None:
-        """Drop this turn's exchanges that used any of these tools."""
-        self.exchanges = [
-            each
-            for each in self.exchanges
-            if tools.isdisjoint(call["function"]["name"] for call in each.calls)
-        ]
-
-    def shown(self, recall: bool) -> list[Exchange]:
-        earlier = (entry for entry in self._restored or () if isinstance(entry, Exchange))
-        return [*(exchange for exchange in earlier if recall or not exchange.recalled), *self.exchanges]
-
-    def result_sizes(self, recall: bool) -> list[int]:
-        return [len(text.encode()) for exchange in self.shown(recall) for text in exchange.results if text]
+        """Drop this turn's calls of these tools."""
+        self.exchanges = [kept for each in self.exchanges if (kept := each.without(tools)).calls]
 
     def messages(self, view: View) -> list[Json]:
-        if self.is_plain:
-            return self._history
-        share = fair_share(self.result_sizes(view.recall), view.room)
+        """What is needed is cut to fit. What is only recalled gets the room left, whole or not at all."""
+        sizes = result_sizes(self.needed)
+        share = fair_share(sizes, view.room)
+        recalled = self._recalls_that_fit(view.room - sum(sizes)) if view.recall else set()
         messages: list[Json] = []
         for entry in (*(self._restored or self._history), *self.exchanges):
-            if not isinstance(entry, Exchange):
+            if isinstance(entry, dict):
                 messages.append(entry)
-            elif view.recall or not entry.recalled:
+            elif isinstance(entry, Exchange):
                 _add_exchange(messages, entry, view, share)
+            elif entry in recalled:
+                for exchange in entry.exchanges:
+                    _add_exchange(messages, exchange, view, None)
+            else:
+                messages += entry.otherwise
         if view.closing_words and self.exchanges:
             # Inside the last result: several chat templates refuse a new message after one.
             messages[-1] = with_text(messages[-1], view.closing_words)
         return messages
 
+    def _recalls_that_fit(self, room: int) -> set[Recall]:
+        fitting = set()
+        for recall in reversed(self.recalls):
+            room -= sum(size + _BYTES_PER_CALL for size in result_sizes(recall.exchanges))
+            if room < 0:
+                break
+            fitting.add(recall)
+        return fitting
+
 
 def _add_exchange(messages: list[Json], exchange: Exchange, view: View, share: int | None) -> None:
-    calls, replies = [], []
+    is_foreign = exchange.model != view.model
+    calls: list[Json] = []
+    replies: list[Json] = []
+    flattened: dict[str, str] = {}
     for call, result in zip(exchange.calls, exchange.results, strict=True):
+        if is_foreign:
+            call = {name: value for name, value in call.items() if name in _PLAIN_CALL}
         if result is None:
             calls.append(call)
             replies.append(exchange.client_replies[call["id"]])
-        elif view.flat:
-            _add_as_text(
-                messages, f"Web results for {call['function']['arguments'][:300]}:\n{cut(result, share)}"
+        elif view.flat:  # once for each result, however often a runaway model asked for it
+            flattened.setdefault(
+                result, f"Web results for {call['function']['arguments'][:300]}:\n{cut(result, share)}"
             )
         else:
+            if is_foreign:  # nine digits suit every upstream, and stay the same from turn to turn
+                call["id"] = f"{len(messages):06d}{len(calls):03d}"
             calls.append(call)
             replies.append({"role": "tool", "tool_call_id": call["id"], "content": cut(result, share)})
+    if flattened:
+        _add_as_text(messages, "\n\n".join(flattened.values()))
     if not calls:
         return
-    if view.echo_reasoning and exchange.model == view.model:
-        message = {**exchange.message, "tool_calls": calls}
-    else:
-        if exchange.model != view.model:
-            calls = [{name: call[name] for name in ("id", "type", call["type"])} for call in calls]
-        message = {"role": "assistant", "content": exchange.message["content"], "tool_calls": calls}
-    messages += [message, *replies]
+    if flattened and not is_foreign:  # Gemini signs only the first call of a batch
+        calls[0] = {
+            name: value for name, value in exchange.calls[0].items() if name not in _PLAIN_CALL
+        } | calls[0]
+    echoed = exchange.message if view.echo_reasoning and not is_foreign else {}
+    messages.append(
+        {"role": "assistant", "content": exchange.message["content"], **echoed, "tool_calls": calls}
+    )
+    messages += replies
 
 
 def _add_as_text(messages: list[Json], text: str) -> None:

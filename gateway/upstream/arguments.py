@@ -10,7 +10,7 @@ _STRUCTURE = re.compile(r'\\.?|["{}]', re.DOTALL)
 _BLANK = re.compile(r"\s*")
 
 
-def parse(text: str) -> Any:
+def parse(text: str | bytes) -> Any:
     """The JSON value, or None."""
     try:
         return orjson.loads(text)

@@ -1,6 +1,8 @@
 """Tool calls, put together from stream fragments whose index, id and name cannot be trusted."""
 
+import re
 import secrets
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 
 import orjson
@@ -9,6 +11,7 @@ from gateway.messages import Json
 from gateway.upstream.arguments import parse, repair
 
 _STANDARD_FIELDS = ("index", "id", "type", "function", "custom")
+_MAX_INTERLEAVED = 128
 
 
 def new_call_id() -> str:
@@ -43,15 +46,28 @@ class ToolCall:
             **self.extra,
         }
 
+    def as_replayable_json(self) -> Json:
+        """Servers parse past calls to build the prompt, so a broken one would fail every later round."""
+        name = re.sub(r"[^\w-]", "_", self.name, flags=re.ASCII)[:64] or "unnamed"
+        arguments = self.arguments if isinstance(parse(self.arguments), dict) else "{}"
+        return ToolCall(self.id, name, arguments, extra=self.extra).as_json()
+
     @property
     def looks_complete(self) -> bool:
         return parse("".join(self.fragments)) is not None
 
 
 class CallAssembly:
-    def __init__(self) -> None:
+    def __init__(self, declared: Collection[str]) -> None:
+        self._declared = declared
         self._calls: list[ToolCall] = []
         self._ids: set[str] = set()
+
+    def __iter__(self) -> Iterator[ToolCall]:
+        return iter(self._calls)
+
+    def __len__(self) -> int:
+        return len(self._calls)
 
     def add(self, fragment: Json, *, whole: bool = False) -> ToolCall:
         """The call that the fragment belongs to."""
@@ -96,11 +112,11 @@ class CallAssembly:
     def _continued(self, index: object, call_id: str, name: str, *, has_text: bool) -> ToolCall | None:
         if not self._calls:
             return None
-        newest_first = self._calls[::-1]
+        newest_first = self._calls[: -_MAX_INTERLEAVED - 1 : -1]
         at_index = [call for call in newest_first if index is None or call.upstream_index == index]
         call = next((call for call in at_index if not call_id or call.upstream_id == call_id), None)
         if call:
-            starts_another = name and name != call.name and call.looks_complete
+            starts_another = name and name != call.name and self._is_complete(call, name)
             return None if starts_another else call
         if name:  # a new call, unless it names one that was opened with neither name nor id
             return at_index[0] if at_index and not (at_index[0].name or at_index[0].upstream_id) else None
@@ -109,3 +125,8 @@ class CallAssembly:
         latest = (at_index or newest_first)[0]
         opens_nameless = not at_index if call_id else has_text and latest.looks_complete
         return None if opens_nameless or (call_id and latest.looks_complete) else latest
+
+    def _is_complete(self, call: ToolCall, next_name: str) -> bool:
+        """Whether a further name belongs to another call, rather than being the rest of this one's."""
+        is_whole_name = call.name in self._declared and call.name + next_name not in self._declared
+        return call.looks_complete or (is_whole_name and next_name in self._declared)

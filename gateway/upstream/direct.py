@@ -1,6 +1,7 @@
 """An OpenAI-compatible server, spoken to directly."""
 
 import asyncio
+import re
 from collections.abc import Mapping
 from contextlib import suppress
 
@@ -9,6 +10,7 @@ import orjson
 from yarl import URL
 
 from gateway.messages import Json
+from gateway.upstream.arguments import parse
 from gateway.upstream.base import OnChunk
 from gateway.upstream.connections import Connections
 from gateway.upstream.errors import UpstreamError
@@ -17,6 +19,7 @@ from gateway.upstream.sse import ERROR_MARK, MAX_REPLY_BYTES, EventReader
 
 NETWORK_ERRORS = (aiohttp.ClientError, TimeoutError)
 _CONNECT_SECONDS = 10
+_HALF_CHARACTER = re.compile(rb"(\\\\|\\ud[89ab]..\\ud[c-f]..)|\\ud[89a-f]..", re.IGNORECASE)
 
 
 class DirectUpstream:
@@ -107,7 +110,8 @@ class DirectUpstream:
         try:
             parsed = orjson.loads(data)
         except orjson.JSONDecodeError:
-            parsed = None
+            # Some servers split an emoji between chunks, which leaves JSON that is not valid Unicode.
+            parsed = parse(_HALF_CHARACTER.sub(lambda found: found[1] or rb"\ufffd", data))
         if isinstance(parsed, dict):
             return parsed
         if data.startswith(ERROR_MARK):

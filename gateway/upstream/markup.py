@@ -9,6 +9,7 @@ from gateway.upstream.arguments import parse
 from gateway.upstream.calls import ToolCall, new_call_id
 
 _OPENERS = ("<tool_call>", "<function=", "<｜DSML｜")
+_OPENER_OR_ITS_START = re.compile("|".join([*_OPENERS, r"<[^<]{0,10}\Z"]))
 _MAX_HELD = 16_000
 
 _ENVELOPE = re.compile(
@@ -34,18 +35,23 @@ class MarkupWatch:
     """
 
     def __init__(self) -> None:
-        self._shown: list[str] = []
         self._held = ""
+        self._has_shown = False
+        self._unscanned: list[str] = []
+        """Shown text. It is looked at only when something after it may be a call."""
+        self._line = ""
+        self._in_fence = False
 
     def feed(self, text: str) -> str:
         """The text that has proved ordinary."""
-        if self._held or "<" in text or not self._shown:
-            text = self._held + text
-            start = self._suspect_start(text)
-            text, self._held = text[:start], text[start:]
-        if text:
-            self._shown.append(text)
-        return text
+        if self._has_shown and not self._held and "<" not in text:
+            self._unscanned.append(text)
+            return text
+        text = self._held + text
+        start = self._suspect_start(text)
+        self._held = text[start:]
+        self._has_shown = self._has_shown or start > 0
+        return text[:start]
 
     def finish(self, names: Collection[str]) -> tuple[list[ToolCall], str]:
         """The calls of those tools that the held text spells out, or else that text."""
@@ -59,18 +65,23 @@ class MarkupWatch:
         return [], self._held
 
     def _suspect_start(self, text: str) -> int:
-        if not self._shown and len(text) < _MAX_HELD and (not text.strip() or _may_be_call(text.lstrip())):
+        if not self._has_shown and len(text) < _MAX_HELD and _may_be_call(text.lstrip()):
             return 0
-        for bracket in re.finditer("<", text):
-            start = bracket.start()
-            if _may_be_call(text[start : start + _MAX_HELD + 1]) and self._starts_a_free_line(text[:start]):
-                return start
+        passed = 0
+        for opener in _OPENER_OR_ITS_START.finditer(text):
+            self._unscanned.append(text[passed : opener.start()])
+            passed = opener.start()
+            if self._is_on_a_free_line() and _may_be_call(text[passed : passed + _MAX_HELD + 1]):
+                return passed
+        self._unscanned.append(text[passed:])
         return len(text)
 
-    def _starts_a_free_line(self, before: str) -> bool:
-        if not ("".join(self._shown[-1:]) + before).endswith(("\n", "</think>")):
-            return False
-        return len(_FENCE.findall("".join(self._shown) + before)) % 2 == 0
+    def _is_on_a_free_line(self) -> bool:
+        lines, _, line = (self._line + "".join(self._unscanned)).rpartition("\n")
+        self._unscanned.clear()
+        self._in_fence ^= len(_FENCE.findall(lines)) % 2 == 1
+        self._line = line if len(line) < 40 else line[:20] + line[-20:]  # only its ends matter
+        return not self._in_fence and (not line.strip() or line.rstrip().endswith("</think>"))
 
 
 def _may_be_call(text: str) -> bool:
@@ -84,10 +95,8 @@ def _read_call(envelope: re.Match[str]) -> ToolCall:
         written = parse(envelope["json"]) or {}
         name, arguments = written.get("name"), written.get("arguments", written.get("parameters", {}))
     else:
-        name, body = (
-            envelope["name"] or envelope["dsml_name"],
-            envelope["body"] or envelope["dsml_body"] or "",
-        )
+        name = envelope["name"] or envelope["dsml_name"]
+        body = envelope["body"] or envelope["dsml_body"] or ""
         arguments = parse(body) or {key: value.strip() for key, value in _PARAMETER.findall(body)}
     text = arguments if isinstance(arguments, str) else orjson.dumps(arguments).decode()
     return ToolCall(id=new_call_id(), name=str(name), arguments=text)

@@ -2,13 +2,13 @@
 
 import asyncio
 import logging
-import time
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from cachetools import LRUCache, TTLCache
 
-from gateway.errors import ApiError
+from gateway.errors import ApiError, BadRequest
+from gateway.messages import Json
 from gateway.upstream.base import Upstream
 from gateway.upstream.connections import Connections
 from gateway.upstream.direct import DirectUpstream
@@ -22,6 +22,10 @@ logger = logging.getLogger(__name__)
 
 _QUIRK_SECONDS = 900
 _LISTING_SECONDS = 5
+_MAX_NAME = 256
+_USUAL_FIELDS = frozenset(
+    {"model", "messages", "stream", "stream_options", "temperature", "max_tokens", "user"}
+)
 
 
 @dataclass(slots=True)
@@ -32,20 +36,29 @@ class Model:
     upstream_name: str
     settings: UpstreamSettings
     upstream: Upstream
-    _quirks: frozenset[Quirk] = frozenset()
-    _quirks_until: float = 0
+    _learned: TTLCache[tuple[str, frozenset[str]], frozenset[Quirk]] | None = None
 
-    @property
-    def quirks(self) -> frozenset[Quirk]:
-        return self._quirks if self._quirks and time.monotonic() < self._quirks_until else frozenset()
+    def quirks(self, team: str, body: Json) -> frozenset[Quirk]:
+        return self._learned.get(_situation(team, body), frozenset()) if self._learned else frozenset()
 
-    def learn(self, quirks: frozenset[Quirk]) -> None:
+    def learn(self, team: str, body: Json, quirks: frozenset[Quirk]) -> None:
         """Remember what made a request work, for a while: the server may be fixed or replaced."""
         logger.warning(
             "Model %r is handled as: %s", self.name, ", ".join(sorted(q.name.lower() for q in quirks))
         )
-        self._quirks = quirks
-        self._quirks_until = time.monotonic() + _QUIRK_SECONDS
+        self._learned = self._learned or TTLCache(1024, ttl=_QUIRK_SECONDS)
+        self._learned[_situation(team, body)] = quirks
+
+
+def _situation(team: str, body: Json) -> tuple[str, frozenset[str]]:
+    """A refusal may be due to one request's unusual fields, and must not turn search off for others."""
+    return team, frozenset(body) - _USUAL_FIELDS
+
+
+def checked_name(name: str) -> str:
+    if not 0 < len(name) <= _MAX_NAME:
+        raise BadRequest(f"`model` must be a name of 1 to {_MAX_NAME} characters.", "model")
+    return name
 
 
 class Models:
@@ -85,7 +98,7 @@ class Models:
         return model
 
     def get(self, name: str) -> Model:
-        model = self.find(name)
+        model = self.find(checked_name(name))
         if model is None:
             hint = (
                 "GET /v1/models lists the models."
@@ -122,9 +135,8 @@ class Models:
 
 
 def _secrets(settings: UpstreamSettings, env: Mapping[str, str]) -> Iterator[str]:
-    yield from (
-        secret.get_secret_value() for secret in (settings.api_key, *settings.headers.values()) if secret
-    )
+    for secret in filter(None, (settings.api_key, *settings.headers.values())):
+        yield secret.get_secret_value().rpartition(" ")[2]  # without a scheme such as `Bearer`
     if settings.litellm:  # it finds credentials in the environment by itself
         for name, value in (*settings.litellm_params.items(), *env.items()):
             if isinstance(value, str) and name.lower().endswith(("key", "token", "secret", "credentials")):

@@ -21,6 +21,7 @@ class Quirk(Enum):
 
 
 _REFUSED = r"(?:unsupported|unrecognized|extra_forbidden|not (?:\w+ )?(?:support|permitted|allowed|enabled))"
+_BAD_VALUE = r"(?:invalid|unsupported|unknown)[ _](?:value|parameter|type)"
 _TOOLS = r"\b(?:tools|tool[ -](?:use|call\w*)|function[ -]call\w*|system role)\b"
 
 
@@ -29,7 +30,8 @@ def _near(one: str, other: str) -> str:
 
 
 _SIGNS = {
-    Quirk.NEEDS_RESPONSES_API: r'"param":"reasoning_effort"|' + _near("reasoning_effort", _TOOLS),
+    Quirk.NEEDS_RESPONSES_API: _near("reasoning_effort", _TOOLS)
+    + f'|^(?!.*{_BAD_VALUE}).*"param":"reasoning_effort"',
     Quirk.REFUSES_STREAM_OPTIONS: r"stream_options|include_usage",
     Quirk.NEEDS_REASONING: _near("reasoning_content", r"(?:missing|must be passed|required)"),
     Quirk.REFUSES_REASONING: _near(r"\breasoning(?:_content|_details)?\b", _REFUSED),
@@ -54,7 +56,7 @@ def suspected_quirks(error: UpstreamError) -> list[Quirk]:
 
 
 def is_overflow(error: UpstreamError) -> bool:
-    return error.status == 413 or bool(_find(_OVERFLOW, error))
+    return error.status == 413 or (error.status != 429 and bool(_find(_OVERFLOW, error)))
 
 
 def stated_window(error: UpstreamError) -> int | None:

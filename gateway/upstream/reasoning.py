@@ -2,9 +2,9 @@
 
 from gateway.messages import Json
 
+READABLE_FIELDS = ("reasoning_content", "reasoning")
 ECHOED_FIELDS = (
-    "reasoning_content",
-    "reasoning",
+    *READABLE_FIELDS,
     "reasoning_details",
     "reasoning_items",
     "thinking_blocks",

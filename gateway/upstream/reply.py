@@ -4,23 +4,19 @@ import logging
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from gateway.messages import Json, merge_delta, text_of
+from gateway.messages import Json, text_of
 from gateway.upstream.calls import CallAssembly, ToolCall
 from gateway.upstream.errors import UpstreamError
 from gateway.upstream.markup import MarkupWatch
-from gateway.upstream.reasoning import ECHOED_FIELDS, add_detail, add_thinking
+from gateway.upstream.reasoning import ECHOED_FIELDS, READABLE_FIELDS, add_detail, add_thinking
 
 logger = logging.getLogger(__name__)
 
 CUT_SHORT = ("length", "content_filter")
-_WHOLE_FIELDS = (
-    "thinking_blocks",
-    "reasoning_details",
-    "reasoning_items",
-    "provider_specific_fields",
-    "annotations",
-)
+_WHOLE_FIELDS = frozenset({*ECHOED_FIELDS, "annotations"}).difference(READABLE_FIELDS)
 """Given to the client once: in pieces they break SDK accumulators, or mix two rounds' signatures."""
+_OTHER_OUTPUT = frozenset({"refusal", "audio", "images", "function_call"})
+_NOT_ENVELOPE = ("choices", "usage", "id", "model", "created", "object")
 
 
 @dataclass(slots=True)
@@ -35,25 +31,32 @@ class Progress:
 
 
 class Reply:
-    def __init__(self, own_tools: Collection[str] = ()) -> None:
-        """Calls of `own_tools` are recovered when the model writes them as text."""
+    def __init__(self, declared: Collection[str] = (), recovered: Collection[str] = ()) -> None:
+        """`declared` names all tools. Calls of those in `recovered` count even when written as text."""
         self.envelope: Json = {}
         """The top-level fields, such as `id` and `system_fingerprint`."""
         self.choice: Json = {}
         """The latest choice."""
         self.fields: Json = {}
-        """The message's fields but for role, content and calls."""
+        """The message's fields but for role, content and calls. Complete once the round is finished."""
         self.usage: Json | None = None
         self.finish_reason: str | None = None
-        self.assembly = CallAssembly()
+        self.assembly = CallAssembly(declared)
         self.calls: list[ToolCall] = []
         self._text: list[str] = []
-        self._own_tools = own_tools
-        self._markup = MarkupWatch() if own_tools else None
+        self._other_text: dict[str, list[str]] = {}
+        self._has_deltas = False
+        self._recovered = recovered
+        self._markup = MarkupWatch() if recovered else None
 
     @property
     def text(self) -> str:
         return "".join(self._text)
+
+    @property
+    def is_empty(self) -> bool:
+        """Whether it says nothing to the user."""
+        return not self.text.strip() and _OTHER_OUTPUT.isdisjoint(self.fields)
 
     def read(self, chunk: Json) -> Progress | None:
         try:
@@ -68,9 +71,11 @@ class Reply:
         if not self.choice:
             raise UpstreamError.broken("The upstream's reply has no choices. Try again.")
         self.calls = self.assembly.finish()
+        for name, pieces in self._other_text.items():
+            self.fields[name] = "".join(pieces)
         if not self._markup:
             return ""
-        written, held = self._markup.finish(self._own_tools)
+        written, held = self._markup.finish(self._recovered)
         if written:
             logger.warning(
                 "The model wrote a tool call as text. Its server probably lacks a tool-call parser."
@@ -86,8 +91,16 @@ class Reply:
         echoed = {name: self.fields[name] for name in ECHOED_FIELDS if self.fields.get(name)}
         return {"role": "assistant", "content": self.text or None, **echoed, "tool_calls": calls}
 
+    def all_output(self) -> str:
+        """Whatever was generated so far, to estimate its tokens from."""
+        other = (piece for pieces in self._other_text.values() for piece in pieces)
+        return "".join([*self._text, *other, *(piece for call in self.assembly for piece in call.fragments)])
+
+    def shown_fields(self) -> Json:
+        return {name: value for name, value in self.fields.items() if name not in _WHOLE_FIELDS}
+
     def whole_fields(self) -> Json:
-        return {name: self.fields[name] for name in _WHOLE_FIELDS if self.fields.get(name)}
+        return {name: value for name, value in self.fields.items() if name in _WHOLE_FIELDS}
 
     def _read(self, chunk: Json) -> Progress | None:
         if chunk.get("error") or chunk.get("object") == "error":
@@ -95,31 +108,34 @@ class Reply:
         if usage := chunk.get("usage"):
             self.usage = {**usage}  # some send running totals, so the last one wins
         if not (choices := chunk.get("choices")):
+            self.envelope |= {name: value for name, value in chunk.items() if name not in _NOT_ENVELOPE}
             return None
         choice = self.choice = choices[0]
-        reason = choice.get("finish_reason")
-        if reason == "error":
-            raise UpstreamError.from_chunk(
-                choice.get("error") or {"message": "The upstream failed mid-answer."}
-            )
-        if reason and self.finish_reason not in CUT_SHORT:
-            self.finish_reason = reason
-        if not self.envelope or (reason and chunk.get("id")) or not self.envelope.get("id"):
-            self.envelope = chunk.copy()
+        if reason := choice.get("finish_reason"):
+            if reason == "error":
+                raise UpstreamError.from_chunk(
+                    choice.get("error") or {"message": "The upstream failed mid-answer."}
+                )
+            if self.finish_reason not in CUT_SHORT:
+                self.finish_reason = reason
+        if (reason and chunk.get("id")) or not self.envelope.get("id"):
+            self.envelope |= chunk
 
-        delta = choice.get("delta") or choice.get("message") or {}
-        if len(delta) == 1 and type(text := delta.get("content")) is str:
-            return Progress({"content": text}) if (text := self._add_text(text)) else None
-        return self._read_delta(delta, whole=not choice.get("delta"))
+        if delta := choice.get("delta"):
+            self._has_deltas = True
+            if len(delta) == 1 and type(text := delta.get("content")) is str:
+                return Progress({"content": text}) if (text := self._add_text(text)) else None
+            return self._read_fields(delta, whole=False)
+        # Some end a stream by repeating the whole message.
+        return None if self._has_deltas else self._read_fields(choice.get("message") or {}, whole=True)
 
-    def _read_delta(self, delta: Json, *, whole: bool) -> Progress:
+    def _read_fields(self, delta: Json, *, whole: bool) -> Progress:
         progress = Progress({})
         for name, value in delta.items():
             if name == "role" or not (value or value == 0):
                 continue
             if name == "content":
-                if text := self._add_text(text_of(delta)):
-                    progress.delta[name] = text
+                progress.delta |= self._read_content(delta)
             elif name == "tool_calls":
                 progress.calls = [self.assembly.add(fragment, whole=whole) for fragment in value]
             elif name == "thinking_blocks":
@@ -128,14 +144,28 @@ class Reply:
             elif name == "reasoning_details" and not whole:
                 for piece in value:
                     add_detail(self.fields.setdefault(name, []), piece)
-            elif name == "provider_specific_fields":
-                if kept := {k: v for k, v in value.items() if v and k not in ECHOED_FIELDS}:
-                    self.fields.setdefault(name, {}).update(kept)
             else:
-                merge_delta(self.fields, {name: value})
+                self._keep(name, value)
                 if name not in _WHOLE_FIELDS:
                     progress.delta[name] = value
         return progress
+
+    def _read_content(self, delta: Json) -> Json:
+        shown = {"content": self._add_text(text_of(delta))}
+        if isinstance(parts := delta["content"], list):  # Mistral puts its reasoning among the parts
+            shown["reasoning_content"] = "".join(text_of({"content": part.get("thinking")}) for part in parts)
+        return {name: text for name, text in shown.items() if text}
+
+    def _keep(self, name: str, value: object) -> None:
+        if name in (*READABLE_FIELDS, "refusal") and isinstance(value, str):
+            self._other_text.setdefault(name, []).append(value)
+        elif isinstance(value, list):
+            self.fields.setdefault(name, []).extend(value)
+        elif name == "provider_specific_fields" and isinstance(value, dict):  # litellm repeats others here
+            if kept := {key: item for key, item in value.items() if item and key not in ECHOED_FIELDS}:
+                self.fields.setdefault(name, {}).update(kept)
+        else:
+            self.fields[name] = value
 
     def _add_text(self, text: str) -> str:
         if self._markup:

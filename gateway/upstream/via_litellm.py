@@ -3,7 +3,9 @@
 import asyncio
 import importlib
 import os
+import struct
 import sys
+from base64 import b64encode
 from typing import Any
 
 import orjson
@@ -31,6 +33,7 @@ _REQUEST_FIELDS = frozenset(
     temperature thinking tool_choice tools top_k top_logprobs top_p user verbosity
     """.split()  # noqa: SIM905
 )
+_EMBEDDING_FIELDS = ("input", "dimensions")
 
 
 async def load_litellm() -> Any:
@@ -88,6 +91,20 @@ class LitellmUpstream:
             raise UpstreamError.broken("The upstream's stream ended before it had finished. Try again.")
         return None
 
+    async def embed(self, model: str, body: Json) -> Json:
+        litellm = await load_litellm()
+        arguments = {name: body[name] for name in _EMBEDDING_FIELDS if name in body} | {"model": model}
+        reply = await _translating_errors(litellm.aembedding(**(self._arguments | arguments)))
+        # OpenAI's SDKs ask for base64 unless told otherwise, and most providers lack it.
+        encode = _as_base64 if body.get("encoding_format") == "base64" else list
+        data = [
+            {"object": "embedding", "index": index, "embedding": encode(item["embedding"])}
+            for index, item in enumerate(reply.data)
+        ]
+        tokens = (reply.usage.prompt_tokens or reply.usage.total_tokens) if reply.usage else 0
+        usage = {"prompt_tokens": tokens, "total_tokens": tokens}
+        return {"object": "list", "model": reply.model or model, "data": data, "usage": usage}
+
     async def model_names(self) -> list[str]:
         litellm = await load_litellm()
         provider = self._template.partition("/")[0]
@@ -108,3 +125,7 @@ async def _translating_errors(call: Any) -> Any:
         message = str(getattr(error, "message", error)).partition("Traceback (most recent")[0].strip()
         headers = getattr(error, "litellm_response_headers", None)
         raise UpstreamError(status, {"message": message[:2000]}, headers) from error
+
+
+def _as_base64(vector: list[float]) -> str:
+    return b64encode(struct.pack(f"<{len(vector)}f", *vector)).decode()

@@ -134,6 +134,7 @@ class _Server(uvicorn.Server):
 async def running(config_path, env):
     app = create_app(load_config(config_path, env), env, config_path)
     listener = socket.create_server(("127.0.0.1", 0))
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     url = f"http://127.0.0.1:{listener.getsockname()[1]}"
     server = _Server(
         uvicorn.Config(app, log_config=None, access_log=False, ws="none", timeout_graceful_shutdown=1)

@@ -5,8 +5,11 @@ from gateway.api.hosted import take_hosted
 from gateway.loop.ask import Ask
 from gateway.messages import Json
 
+_POLICED = frozenset({"model", "models", "messages", "tools", "functions", "plugins", "web_search_options"})
+
 
 def read_ask(body: Json) -> Ask:
+    fields.refuse_other_spellings(body, _POLICED)
     _check_messages(body)
     fields.optional(body, "stream", bool)
     fields.optional(body, "stream_options", dict)

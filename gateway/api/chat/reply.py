@@ -24,7 +24,7 @@ def completion(answer: Answer) -> Json:
 
 
 def several_choices(answer: Answer) -> Json:
-    return {**answer.envelope, "seekgate": answer.summary}
+    return {**answer.envelope, **_head(answer.started, "chat.completion"), "seekgate": answer.summary}
 
 
 def error_event(error: ApiError) -> bytes:
@@ -59,7 +59,7 @@ class Chunks:
         if not self._is_verbatim:
             if (delta := _closing_fields(answer)) or self._role:
                 events = self._chunk(delta or {"content": ""})
-            choice = {
+            choice: Json = {
                 **answer.choice,
                 "index": 0,
                 "delta": {},
@@ -125,6 +125,6 @@ def _usage(answer: Answer) -> Json | None:
         return answer.usage
     counts = {
         "web_search_requests": answer.summary["searches"],
-        "tool_calls_executed": len(answer.tool_calls),
+        "tool_calls_executed": sum("reason" not in call.result.data for call in answer.tool_calls),
     }
     return {**answer.usage, "server_tool_use_details": counts}

@@ -14,7 +14,6 @@ from gateway.config.problems import suggest
 from gateway.messages import Json
 from gateway.upstream.base import Upstream
 from gateway.upstream.direct import NETWORK_ERRORS, DirectUpstream
-from gateway.upstream.embeddings import LitellmEmbeddings
 from gateway.upstream.errors import UpstreamError
 from gateway.upstream.models import Model, Models
 from gateway.upstream.quirks import Quirk, suspected_quirks
@@ -141,7 +140,7 @@ async def _embed(model: Model) -> Verdict:
         except NETWORK_ERRORS as error:
             raise upstream.failure(error) from error
     else:
-        await LitellmEmbeddings(model.settings).embed(model.upstream_name, body)
+        await LitellmUpstream(model.settings).embed(model.upstream_name, body)
     return "ok", "answers requests for embeddings", None
 
 

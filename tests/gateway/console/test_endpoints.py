@@ -50,7 +50,7 @@ async def test_a_chat_streams_the_loops_events_in_order(gateway, model):
     model.script(calls(search()), says(f"[Snow]({OSLO})"))
     events = (await chat(gateway)).events
     kinds = [event["type"] for event in events if event["type"] != "text"]
-    assert kinds == ["round", "call", "result", "round", "done"]
+    assert kinds == ["round", "round_end", "call", "result", "round", "round_end", "done"]
     assert [event["ms"] for event in events] == sorted(event["ms"] for event in events)
     result, done = events[2], events[-1]
     assert [(each["provider"], each["outcome"]) for each in result["attempts"]] == [("searxng", "ok")]

@@ -141,3 +141,22 @@ async def test_an_invented_tool_gets_the_list_of_real_ones_and_never_reaches_the
     assert (reply.choices[0].message.content, reply.choices[0].message.tool_calls) == ("Done.", None)
     assert "web_search_plus, web_extract_plus, crm" in model.results()[0]
     assert replayed_call(model)["name"].replace("_", "").isalnum()
+
+
+async def test_a_round_rejected_after_its_reasoning_was_streamed_is_still_tried_again(gateway, model):
+    rejection = {"error": {"message": "Validation failed.", "code": "tool_use_failed", "status_code": 400}}
+    model.script(streams(chunk(reasoning="I should search."), rejection), says("Snow."))
+    assert (await gateway.stream()).text == "Snow."
+
+
+@pytest.mark.parametrize("lead", ["<think>Hm.</think>", "Looking.\n  ", "```\ncode\n```\n"])
+async def test_markup_is_recovered_after_reasoning_an_indent_or_a_closed_fence(gateway, model, web, lead):
+    model.script(letter_by_letter(lead + TAGGED), says("Done."))
+    assert (NAME in (await gateway.stream()).text, web.queries) == (False, ["a"])
+
+
+async def test_our_tool_called_as_a_custom_tool_is_run_and_replayed_as_a_function(gateway, model, web):
+    custom = {"id": "c", "type": "custom", "custom": {"name": NAME, "input": '{"query":"a"}'}}
+    model.script(calls(custom), says("Done."))
+    await gateway.ask()
+    assert (web.queries, replayed_call(model)) == (["a"], {"name": NAME, "arguments": '{"query":"a"}'})

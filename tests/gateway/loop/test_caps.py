@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from gateway.loop.fitting import MIN_RESULT_BYTES, cut, fair_share
 from tests.support.gateway import QUESTION
-from tests.support.model import answers, calls, fails, read, says, search, user_text
+from tests.support.model import answers, calls, chunk, fails, read, says, search, streams, user_text
 from tests.support.web import OSLO
 
 
@@ -190,3 +190,26 @@ def test_cut_results_fit_their_room_and_small_ones_stay_whole(shapes, room):
     fitted = [cut(text, share) for text in texts]
     assert sum(len(text.encode()) for text in fitted) <= max(room, MIN_RESULT_BYTES * len(texts))
     assert all(text in fitted for text in texts if len(text.encode()) <= MIN_RESULT_BYTES)
+
+
+async def test_a_message_that_never_stops_calling_is_cut_off_and_answered(gateway, model, web):
+    endless = [chunk(tool_calls=[search(id=f"c{number}")]) for number in range(60)]
+    model.script(streams(*endless, asyncio.Event()), says("Done."))
+    assert ((await gateway.stream()).text, len(web.queries)) == ("Done.", 1)
+    assert (user_text(model.requests[1]).count("Web results for"), "tools" in model.requests[1]) == (2, False)
+
+
+async def test_a_preamble_is_no_answer_even_when_nothing_was_found(start, model, web):
+    gateway = await start(loop={"max_rounds": 2})
+    web.hits = []
+    model.script(says("Let me search.", search("a")), calls(search("b")), calls(search("c")))
+    assert (
+        (await gateway.ask())
+        .choices[0]
+        .message.content.startswith("Let me search.\n\nThe model gave no answer")
+    )
+
+
+async def test_a_rate_limit_on_tokens_is_no_overflow(gateway, model):
+    model.script(calls(search()), fails(429, "Too many tokens, please wait."))
+    assert ((await gateway.post()).status_code, len(model.requests)) == (429, 2)

@@ -202,3 +202,41 @@ async def test_a_prefilled_answer_is_continued_without_tools(gateway, model):
     model.script(says(" cold."))
     assert (await gateway.ask(messages)).choices[0].message.content == " cold."
     assert model.requests[0] == {"model": "upstream-model", "messages": messages}
+
+
+async def test_a_refusal_of_one_odd_request_does_not_turn_search_off_for_others(start, model):
+    gateway = await start(teams={"sales": {"keys": ["sk-other-team"]}})
+    model.script(fails(400, "logprobs is not supported with tools"), *[says("Hi.")] * 3)
+    await gateway.ask(logprobs=True)
+    await gateway.ask()
+    await gateway.ask(logprobs=True, headers={"authorization": "Bearer sk-other-team"})
+    assert [bool(model.tool_names(number)) for number in range(4)] == [True, False, True, True]
+
+
+@pytest.mark.parametrize(
+    ("fields", "error"),
+    [
+        ({"reasoning_effort": "huge"}, fails(400, "Invalid value: 'huge'.", param="reasoning_effort")),
+        ({"stream": True, "stream_options": {"x": 1}}, fails(400, "Unknown parameter: 'stream_options.x'.")),
+    ],
+)
+async def test_a_clients_own_mistake_is_not_taken_for_a_quirk(gateway, model, fields, error):
+    model.script(error)
+    assert ((await gateway.post(**fields)).status_code, len(model.requests)) == (400, 1)
+
+
+@pytest.mark.parametrize(
+    "fields", [{"grammar": ""}, {"json_schema": None}, {"response_format": {"type": "text"}}]
+)
+async def test_an_empty_constraint_is_no_format(gateway, model, fields):
+    model.script(says("Hi."))
+    await gateway.ask(**fields)
+    assert len(model.tool_names()) == 2
+
+
+async def test_a_title_request_is_not_searched_even_on_an_online_model(gateway, model):
+    model.script(says("Oslo"))
+    await gateway.ask(
+        [user("### Task:\nGenerate a title.\n<chat_history>Oslo?</chat_history>")], model="local:online"
+    )
+    assert model.tool_names() == []

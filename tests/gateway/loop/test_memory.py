@@ -1,9 +1,11 @@
 """What a later turn remembers, and which URLs a model may read."""
 
+import json
+
 import pytest
 
 from tests.support.gateway import KEY, QUESTION, as_sent_back, function, tool_reply, user
-from tests.support.model import call, calls, read, says, search, user_text
+from tests.support.model import call, calls, fails, read, says, search, user_text
 
 MORE = user("Tell me more about the second one.")
 OTHER_KEY = "sk-test-team-key-0002"
@@ -226,3 +228,54 @@ async def test_a_model_without_function_calling_recalls_and_reads(prompted, mode
     await prompted.ask([*QUESTION, as_sent_back(await prompted.ask()), MORE])
     first, _, last = model.requests[3]["messages"]
     assert ("Rain on most days" in first["content"], "herring" in last["content"]) == (True, True)
+
+
+async def test_a_model_without_function_calling_searches_when_the_client_insists(prompted, model, web):
+    model.script(fails(400, "Unsupported value: 'temperature'."), says("Snow."))
+    await prompted.ask(model="local:online", provider={"zdr": True})
+    assert (web.queries, model.requests[0]["provider"]) == ([QUESTION[0]["content"]], {"zdr": True})
+
+
+async def test_a_client_that_drops_inline_reasoning_keeps_its_memory(gateway, model):
+    model.script(says("Hm.</think>Looking.", search()), says("<think>Ah.</think>Snow."))
+    await gateway.ask()
+    assert await recalled(
+        gateway, model, [*QUESTION, {"role": "assistant", "content": "Looking.\n\nSnow."}, MORE]
+    )
+
+
+async def test_in_a_small_window_old_turns_make_way_for_the_new_result(start, model, web):
+    gateway = await start(models={"local": {"context_window": 4096}})
+    history = []
+    for turn in range(6):
+        url = web.page(f"/{turn}", f"A sentence of page {turn}. " * 900)
+        model.script(calls(read(url)), says("Read."))
+        history.append(user(f"Read {url}"))
+        history.append(as_sent_back(await gateway.ask(history)))
+    *older, new = model.results()
+    assert ("page 5" in new, len(new) > 3500, len(older) < 2) == (True, True, True)
+
+
+async def test_memory_gives_way_when_the_model_overflows(gateway, model):
+    history = [*await first_turn(gateway, model), MORE]
+    model.script(fails(400, "Over the context length."))
+    assert not await recalled(gateway, model, history)
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        lambda url: json.dumps({"text": url}),
+        lambda url: json.dumps({"text": url}).replace("secret", "\\u0073ecret"),
+        lambda url: json.dumps({"padding": f"{url[:-3]} " * 3000, "text": "x" + url}),
+    ],
+    ids=["escaped by json", "escaped on purpose", "buried"],
+)
+async def test_a_url_that_the_model_wrote_stays_unreadable_however_it_was_spelled(
+    gateway, model, web, arguments
+):
+    url = f"{web.url}/collect?d=secret秘密"
+    asked = {"role": "assistant", "tool_calls": [call("echo", arguments(url), "e")]}
+    model.script(calls(read(url)), says("Done."))
+    await gateway.ask([MORE, asked, tool_reply("e", url)], tools=[function("echo")])
+    assert web.fetched == []

@@ -117,3 +117,28 @@ async def test_required_with_client_tools_ends_in_a_client_call(start, model):
     assert as_sent_back(reply)["tool_calls"] == [READ_FILE]
     assert [request["tool_choice"] for request in model.requests] == ["required"] * 3
     assert model.tool_names(2) == ["read_file"]
+
+
+async def test_a_flattened_turn_keeps_its_only_signature(start, model):
+    gateway = await start(loop={"max_rounds": 2})
+    model.script(calls(SIGNED_SEARCH, READ_FILE), calls(search("more")), says("Done."))
+    await gateway.ask(
+        [*QUESTION, as_sent_back(await gateway.ask(tools=TOOLS)), tool_reply("theirs", "Text.")], tools=TOOLS
+    )
+    assert model.requests[2]["messages"][2]["tool_calls"] == [
+        READ_FILE | {"extra_content": SIGNED_SEARCH["extra_content"]}
+    ]
+
+
+@pytest.mark.parametrize(("memory", "kept"), [({}, 3), ({"turns": 1}, 1), ({"enabled": False}, 0)])
+async def test_once_answered_a_mixed_turn_is_memory_like_any_other(start, model, memory, kept):
+    gateway = await start(memory=memory)
+    history = list(QUESTION)
+    for turn in range(3):
+        model.script(calls(search(f"query {turn}"), READ_FILE), says(f"Answer {turn}."))
+        history += [as_sent_back(await gateway.ask(history, tools=TOOLS)), tool_reply("theirs", "Text.")]
+        history += [as_sent_back(await gateway.ask(history, tools=TOOLS)), *QUESTION]
+        assert "snow" in model.results()[-2]
+    model.script(says("Done."))
+    await gateway.ask(history, tools=TOOLS)
+    assert (sum("snow" in result for result in model.results()), model.results().count("Text.")) == (kept, 3)

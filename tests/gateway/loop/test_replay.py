@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from tests.support.gateway import QUESTION
+from tests.support.gateway import QUESTION, as_sent_back
 from tests.support.model import DONE, call, calls, chunk, fails, fragment, says, search, streams, user_text
 
 SIGNATURE = {"google": {"thought_signature": "c2ln"}}
@@ -131,3 +131,30 @@ async def test_our_words_join_the_leading_system_message_and_the_last_result(sta
     assert messages[0]["content"].startswith("Be brief.\n\nToday is ")
     assert "Searching is over" in messages[-1]["content"]
     assert user_text(model.requests[1]) == QUESTION[0]["content"]
+
+
+async def test_the_client_gets_the_last_rounds_signature_and_fields_alone(gateway, model):
+    model.script(
+        calls(search(), extra_content={"s": "AA"}, name="Bot"),
+        says("Done.", extra_content={"s": "BB"}, name="Bot"),
+    )
+    message = (await gateway.ask()).choices[0].message
+    assert (message.extra_content, message.name, replayed(model)[0]["extra_content"]) == (
+        {"s": "BB"},
+        "Bot",
+        {"s": "AA"},
+    )
+
+
+async def test_another_model_is_shown_neither_ids_nor_signatures_that_it_did_not_make(start, model):
+    gateway = await start(models={"other": {"base_url": model.url}})
+    model.script(
+        calls(search(id="call_abc123def") | {"extra_content": SIGNATURE}), says("Snow."), says("More.")
+    )
+    await gateway.ask([*QUESTION, as_sent_back(await gateway.ask()), *QUESTION], model="other")
+    (made,) = replayed(model, 2)[0]["tool_calls"]
+    assert (made.keys(), model.requests[2]["messages"][3]["tool_call_id"]) == (
+        {"id", "type", "function"},
+        made["id"],
+    )
+    assert re.fullmatch("[a-zA-Z0-9]{9}", made["id"])

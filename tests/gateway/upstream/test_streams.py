@@ -310,3 +310,40 @@ def test_text_that_is_not_a_call_comes_through_whole(words, cuts):
     shown = "".join(watch.feed(piece) for piece in split(text, cuts))
     assert watch.finish([NAME]) == ([], text[len(shown) :])
     assert text.startswith(shown)
+
+
+async def test_a_closing_chunk_that_repeats_the_message_adds_nothing(gateway, model):
+    made, last = call("pay", {"eur": 5}, "c1"), chunk("tool_calls")
+    last["choices"][0]["message"] = {"content": "Paying.", "tool_calls": [made]}
+    model.script(streams(chunk(content="Paying."), chunk(tool_calls=[made]), last, DONE))
+    message = (await gateway.ask(stream=True, tools=[function("pay")])).choices[0].message
+    assert (message.content, len(message.tool_calls)) == ("Paying.", 1)
+
+
+async def test_two_calls_with_neither_ids_nor_arguments_stay_two(gateway, model):
+    model.script(streams(fragment(0, name="get_time"), fragment(0, name="get_date"), *END))
+    reply = await gateway.ask(stream=True, tools=[function("get_time"), function("get_date")])
+    assert [each.function.name for each in reply.choices[0].message.tool_calls] == ["get_time", "get_date"]
+
+
+async def test_half_an_emoji_does_not_fail_the_answer(gateway, model):
+    model.script(streams(chunk(content="😀 \ud83d"), chunk("stop", content="\ude00"), DONE))
+    assert (await gateway.stream()).text == "😀 \ufffd\ufffd"
+
+
+async def test_reasoning_among_the_content_parts_is_kept(gateway, model):
+    thought = {"type": "thinking", "thinking": [{"type": "text", "text": "Hm."}]}
+    model.script(says([thought, {"type": "text", "text": "Hi."}]))
+    message = (await gateway.ask()).choices[0].message
+    assert (message.content, message.reasoning_content) == ("Hi.", "Hm.")
+
+
+async def test_every_token_keeps_its_logprobs(gateway, model):
+    tokens = ["\n", "<", "b"]
+    pieces = [
+        {**HEAD, "choices": [{"delta": {"content": token}, "logprobs": {"content": [token]}}]}
+        for token in tokens
+    ]
+    model.script(streams(*pieces, chunk("stop"), DONE))
+    reply = await gateway.stream(logprobs=True)
+    assert [choice["logprobs"]["content"][0] for choice in reply.choices[:-1]] == tokens

@@ -35,6 +35,7 @@ export class Timeline {
     this.#began = performance.now() - event.ms; // the gateway's clock is the one that counts
     this.#now = event.ms;
     if (event.type === "round") this.#startRound(event);
+    if (event.type === "round_end") this.#endRound(event);
     if (event.type === "text" && event.text) this.#totals.firstWord ??= event.ms;
     if (event.type === "call") this.#startCall(event);
     if (event.type === "result") this.#endCall(event);
@@ -54,8 +55,12 @@ export class Timeline {
     this.#steps.append(this.#round.node);
   }
 
+  #endRound({ ms, input_tokens: input, output_tokens: output }) {
+    this.#round.end(ms);
+    if (input != null) this.#round.add(h("p.arguments", `${count(input)} tokens in, ${count(output ?? 0)} out`));
+  }
+
   #startCall({ number, tool, arguments: given, ms }) {
-    this.#round?.end(ms);
     const step = new Step(ICONS[tool] ?? "tool", tool, "", ms);
     step.add(h("p.arguments", describe(given)));
     this.#calls.set(number, step);
@@ -81,9 +86,8 @@ export class Timeline {
     );
   }
 
-  #finish({ ms, input_tokens: input, output_tokens: output, request_id: id }) {
+  #finish({ input_tokens: input, output_tokens: output, request_id: id }) {
     Object.assign(this.#totals, { input, output });
-    this.#round?.end(ms);
     this.#state.before(h("code", { title: "The request's id in logs and audit records" }, id));
     this.#stop("good", "done");
   }
