@@ -15,13 +15,12 @@ def data_rows(table: Node) -> Rows:
     """The cells of each row, or nothing for a table that is layout or that pipes cannot express."""
     if table.role in ("presentation", "none"):
         return []
-    if any(node.tag in ("table", "pre", "h1") for node in table.walk()[1:]):
-        return []
-    rows = [
-        [cell for cell in row.elements() if cell.tag in ("td", "th")]
-        for row in table.walk()
-        if row.tag == "tr"
-    ]
+    rows: Rows = []
+    for node in table.walk()[1:]:
+        if node.tag == "tr":
+            rows.append([cell for cell in node.elements() if cell.tag in ("td", "th")])
+        elif node.tag in ("table", "pre", "h1"):
+            return []
     cells = [cell for row in rows for cell in row]
     captions = [child for child in table.elements() if child.tag == "caption"]
     has_stray_text = sum(part.size for part in cells + captions) != table.size
