@@ -177,6 +177,7 @@ async def main() -> None:
     )
     judged = (
         ("p95 while the first hangs", onset.p95, 1.5, " s"),
+        ("p95 when it hangs from start-up", cold.p95, 1.5, " s"),
         ("p95 while it rests, against no fault", resting.p95 / normal.p95, 1.1, "x"),
         ("calls a search with no fault", normal.calls_each, 1.1, ""),
         (f"calls for {_IDENTICAL} identical searches at once", shared, 1, ""),
