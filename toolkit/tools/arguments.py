@@ -13,7 +13,7 @@ from toolkit.tools.base import ArgumentError, JsonType, Parameter
 _Items = TypeVar("_Items", bound=Sized)
 
 _WRAPPERS = ("arguments", "parameters", "args", "params", "input", "properties")
-_FRAME = frozenset(("name", "type"))
+_FRAME = ("name", "type")  # of a tool call or a schema
 _NOTHING = ("", "null", "none", "undefined", "n/a")
 _TRUTH = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(("false", "no", "off", "0"), False)
 _ANY_PROVIDER = (*_NOTHING, "auto", "default", "any")
@@ -21,6 +21,7 @@ _JSON_STRINGS = re.compile(r'\["[^"\\\n]*"(?:, ?"[^"\\\n]*")*\]')
 _PYTHON_STRING = re.compile(r"'([^']*)'")
 _LARGEST = 2**53
 _MOST_ITEMS = 1000
+_MOST_CHARS = 200_000
 
 
 class ArgumentReader:
@@ -51,9 +52,8 @@ class ArgumentReader:
         for key in _WRAPPERS:
             inner = _mapping(arguments[key]) if key in arguments else None
             if inner and self._has_required(inner) and not self._has_required(arguments.keys() - {key}):
-                return {
-                    name: value for name, value in arguments.items() if name not in _FRAME | {key}
-                } | inner
+                beside = {name: value for name, value in arguments.items() if name not in (key, *_FRAME)}
+                return beside | inner
         return arguments
 
     def _has_required(self, keys: Iterable[str]) -> bool:
@@ -67,6 +67,8 @@ class ArgumentReader:
             if not (found := self._by_spelling.get(_spelling(str(key)))):
                 continue
             parameter, rank = found
+            if parameter.type != "object" and _length(given) > _MOST_CHARS:
+                raise ArgumentError(f"`{parameter.name}` is far too long")
             if parameter.plural and (isinstance(given, list) or _is_json_list(given)):
                 parameter = self._by_name[parameter.plural]
             value = _convert(parameter, given)
@@ -109,6 +111,12 @@ def _bounded(items: _Items) -> _Items:
     if len(items) > _MOST_ITEMS:
         raise ArgumentError(f"a call takes at most {_MOST_ITEMS} arguments, and a list as many items")
     return items
+
+
+def _length(value: Any) -> int:
+    """Of the text in an argument, which is parsed on the event loop."""
+    items = _bounded(value) if isinstance(value, list) else [value]
+    return sum(len(item) for item in items if isinstance(item, str))
 
 
 def _spelling(name: str) -> str:

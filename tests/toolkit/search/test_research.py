@@ -1,9 +1,11 @@
 import asyncio
 
+import httpx
 import pytest
 from aiohttp import web
 from aiohttp.test_utils import TestServer
 
+from tests.toolkit.extract.site import Site
 from tests.toolkit.search.engines import BIG_FOUR, after, hang, hit, hits, model, outcomes, search, urls
 from toolkit.caller import Caller
 
@@ -154,3 +156,13 @@ async def test_repeated_text_can_be_moved_back(engines, rerank, order):
     ]
     result = await research(engines.kit("brave", search={"diversity_rerank": rerank}))
     assert urls(result) == [f"https://{name}.example/" for name in order]
+
+
+async def test_pages_that_a_provider_read_are_billed_once_with_the_search(engines, monkeypatch):
+    monkeypatch.setattr("toolkit.extract.service.Network", Site().network)
+    engines.replies["brave"] = found = hits("brave", 2)
+    pages = [{"url": each["url"], "raw_content": FACT} for each in found]
+    engines.replies["tavily"] = httpx.Response(200, json={"results": pages})
+    kit = engines.kit("brave", "tavily")
+    assert (await search(kit, mode="read")).cost == pytest.approx(0.005 + 2 * 0.0016)
+    assert (await search(kit, mode="read")).cost == 0
