@@ -20,6 +20,13 @@ def with_text(message: Json, addition: str) -> Json:
     return {**message, "content": f"{content}\n\n{addition}" if content else addition}
 
 
+def led_by(text: str, message: Json) -> Json:
+    content = message.get("content")
+    if isinstance(content, list):
+        return {**message, "content": [{"type": "text", "text": text}, *content]}
+    return {**message, "content": f"{text}{content or ''}"}
+
+
 def without_inline_reasoning(text: str) -> str:
     """Some templates open the first `<think>` in the prompt, so only its end is in the text."""
     *thoughts, rest = text.split("</think>")

@@ -4,11 +4,13 @@ from collections.abc import Iterable, Sequence, Set
 from dataclasses import dataclass, field, replace
 
 from gateway.loop.fitting import cut, fair_share
-from gateway.messages import Json, with_text
+from gateway.messages import Json, led_by, with_text
 
 _PLAIN_MESSAGE = frozenset({"role", "content", "tool_calls"})
 _PLAIN_CALL = frozenset({"id", "type", "function", "custom"})
 _BYTES_PER_CALL = 150
+_ANSWER_NOW = "Searching is over. Answer the user now from these results, without calling a web tool."
+_THEN_ANSWER = "\n\nUsing the results above, answer this in your own words.\nQuestion: "
 
 
 @dataclass(slots=True)
@@ -67,7 +69,7 @@ class View:
     flat: bool
     """Results go in as plain text, for a round without our tools."""
     echo_reasoning: bool = True
-    closing_words: str = ""
+    is_last: bool = False
 
 
 def result_sizes(exchanges: Iterable[Exchange]) -> list[int]:
@@ -101,20 +103,21 @@ class Transcript:
         sizes = result_sizes(self.needed)
         share = fair_share(sizes, view.room)
         recalled = self._recalls_that_fit(view.room - sum(sizes)) if view.recall else set()
-        messages: list[Json] = []
+        rendering = _Rendering(view)
         for entry in (*(self._restored or self._history), *self.exchanges):
             if isinstance(entry, dict):
-                messages.append(entry)
+                rendering.messages.append(entry)
             elif isinstance(entry, Exchange):
-                _add_exchange(messages, entry, view, share)
+                rendering.add(entry, share)
             elif entry in recalled:
                 for exchange in entry.exchanges:
-                    _add_exchange(messages, exchange, view, None)
+                    rendering.add(exchange, None)
             else:
-                messages += entry.otherwise
-        if view.closing_words and self.exchanges:
+                rendering.messages += entry.otherwise
+        messages = rendering.finished()
+        if view.is_last and self.exchanges and messages[-1]["role"] == "tool":
             # Inside the last result: several chat templates refuse a new message after one.
-            messages[-1] = with_text(messages[-1], view.closing_words)
+            messages[-1] = with_text(messages[-1], _ANSWER_NOW)
         return messages
 
     def _recalls_that_fit(self, room: int) -> set[Recall]:
@@ -127,44 +130,56 @@ class Transcript:
         return fitting
 
 
-def _add_exchange(messages: list[Json], exchange: Exchange, view: View, share: int | None) -> None:
-    is_foreign = exchange.model != view.model
-    calls: list[Json] = []
-    replies: list[Json] = []
-    flattened: dict[str, str] = {}
-    for call, result in zip(exchange.calls, exchange.results, strict=True):
-        if is_foreign:
-            call = {name: value for name, value in call.items() if name in _PLAIN_CALL}
-        if result is None:
-            calls.append(call)
-            replies.append(exchange.client_replies[call["id"]])
-        elif view.flat:  # once for each result, however often a runaway model asked for it
-            flattened.setdefault(
-                result, f"Web results for {call['function']['arguments'][:300]}:\n{cut(result, share)}"
+class _Rendering:
+    """The messages of one round, as they are put together."""
+
+    def __init__(self, view: View) -> None:
+        self._view = view
+        self.messages: list[Json] = []
+        self._flattened: dict[int, dict[str, str]] = {}
+        """Results as text, by the position of the message that they join."""
+
+    def add(self, exchange: Exchange, share: int | None) -> None:
+        view = self._view
+        is_foreign = exchange.model != view.model
+        calls: list[Json] = []
+        replies: list[Json] = []
+        for call, result in zip(exchange.calls, exchange.results, strict=True):
+            if is_foreign:
+                call = {name: value for name, value in call.items() if name in _PLAIN_CALL}
+            if result is None:
+                calls.append(call)
+                replies.append(exchange.client_replies[call["id"]])
+            elif view.flat:
+                self._flatten(call, cut(result, share))
+            else:
+                if is_foreign:  # nine digits suit every upstream, and stay the same from turn to turn
+                    call["id"] = f"{len(self.messages):06d}{len(calls):03d}"
+                calls.append(call)
+                replies.append({"role": "tool", "tool_call_id": call["id"], "content": cut(result, share)})
+        if not calls:
+            return
+        if view.flat and not is_foreign:  # Gemini signs only the first call of a batch
+            signature = {name: value for name, value in exchange.calls[0].items() if name not in _PLAIN_CALL}
+            calls[0] = signature | calls[0]
+        echoed = exchange.message if view.echo_reasoning and not is_foreign else {}
+        message = {"role": "assistant", "content": exchange.message["content"], **echoed, "tool_calls": calls}
+        self.messages += [message, *replies]
+
+    def finished(self) -> list[Json]:
+        for position, results in self._flattened.items():
+            message, text = self.messages[position], "\n\n".join(results.values())
+            # The question comes last, or a small model copies the results instead of answering it.
+            is_question = message["role"] == "user"
+            self.messages[position] = (
+                led_by(text + _THEN_ANSWER, message) if is_question else with_text(message, text)
             )
-        else:
-            if is_foreign:  # nine digits suit every upstream, and stay the same from turn to turn
-                call["id"] = f"{len(messages):06d}{len(calls):03d}"
-            calls.append(call)
-            replies.append({"role": "tool", "tool_call_id": call["id"], "content": cut(result, share)})
-    if flattened:
-        _add_as_text(messages, "\n\n".join(flattened.values()))
-    if not calls:
-        return
-    if flattened and not is_foreign:  # Gemini signs only the first call of a batch
-        calls[0] = {
-            name: value for name, value in exchange.calls[0].items() if name not in _PLAIN_CALL
-        } | calls[0]
-    echoed = exchange.message if view.echo_reasoning and not is_foreign else {}
-    messages.append(
-        {"role": "assistant", "content": exchange.message["content"], **echoed, "tool_calls": calls}
-    )
-    messages += replies
+        return self.messages
 
-
-def _add_as_text(messages: list[Json], text: str) -> None:
-    """Never into a system message: web text would gain its authority."""
-    if messages and messages[-1]["role"] in ("user", "tool"):
-        messages[-1] = with_text(messages[-1], text)
-    else:
-        messages.append({"role": "user", "content": text})
+    def _flatten(self, call: Json, result: str) -> None:
+        """Never into a system message, whose authority web text would gain."""
+        if not (self.messages and self.messages[-1]["role"] in ("user", "tool")):
+            self.messages.append({"role": "user", "content": ""})
+        results = self._flattened.setdefault(len(self.messages) - 1, {})
+        # Once for each result, however often a runaway model asked for it.
+        results.setdefault(result, f"Web results for {call['function']['arguments'][:300]}:\n{result}")

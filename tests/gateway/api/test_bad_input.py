@@ -50,6 +50,9 @@ async def test_a_byte_order_mark_is_harmless(gateway, model):
         ({"tools": {}}, "tools"),
         ({"tool_choice": 1}, "tool_choice"),
         ({"user": 7}, "user"),
+        ({"Model": "other"}, "Model"),
+        ({"toolſ": []}, "toolſ"),
+        ({"tools": [{}] * 2001}, "tools"),
         ({"web_search_options": {"user_location": "Graz"}}, "web_search_options.user_location"),
     ],
 )

@@ -2,8 +2,8 @@
 
 import pytest
 
-from tests.support.gateway import function
-from tests.support.model import DROP, calls, chunk, fails, says, search, streams
+from tests.support.gateway import function, user
+from tests.support.model import DROP, calls, chunk, fails, read, says, search, streams, user_text
 
 
 async def listed(gateway):
@@ -84,3 +84,32 @@ async def test_a_fallback_that_the_policy_rules_out_is_skipped(with_spare, model
     gateway = await with_spare(**settings)
     model.script(fails(503, "Down."), says("Spare here."))
     assert ((await gateway.post(tools=[function("crm")])).status_code, len(model.requests)) == (503, 1)
+
+
+async def test_a_fallback_keeps_the_results_of_the_tools_that_it_may_use(with_spare, model, web):
+    gateway = await with_spare({"tools": {"deny": ["web_extract_plus"]}})
+    url = web.page("/page", "About herring.")
+    model.script(calls(search(), read(url)), fails(503, "Down."), says("Spare here."))
+    await gateway.ask([user(url)])
+    (result,) = model.results()
+    assert "snow" in result
+
+
+async def test_a_fallback_that_refuses_another_models_calls_gets_the_results_as_text(with_spare, model):
+    gateway = await with_spare()
+    model.script(
+        calls(search()), fails(503, "Down."), fails(400, "A thought_signature is missing."), says("Snow.")
+    )
+    assert (await gateway.ask()).choices[0].message.content == "Snow."
+    assert "snow, -7 C" in user_text(model.requests[3])
+
+
+async def test_an_upstreams_own_fallbacks_cannot_get_round_an_entrys_rules(with_spare, model):
+    gateway = await with_spare({"tools": {"deny": ["crm"]}})
+    assert (await gateway.post(models=["spare"], tools=[function("crm")])).status_code == 403
+
+
+async def test_a_key_in_a_header_is_hidden_without_its_scheme(start, model):
+    gateway = await start(models={"local": {"headers": {"Authorization": "Bearer sk-upstream-secret"}}})
+    model.script(fails(401, "Incorrect key: sk-upstream-secret"))
+    assert (await gateway.post()).json()["error"]["message"] == "Incorrect key: [redacted]"

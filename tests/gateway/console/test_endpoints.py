@@ -52,7 +52,7 @@ async def test_a_chat_streams_the_loops_events_in_order(gateway, model):
     kinds = [event["type"] for event in events if event["type"] != "text"]
     assert kinds == ["round", "round_end", "call", "result", "round", "round_end", "done"]
     assert [event["ms"] for event in events] == sorted(event["ms"] for event in events)
-    result, done = events[2], events[-1]
+    result, done = events[3], events[-1]
     assert [(each["provider"], each["outcome"]) for each in result["attempts"]] == [("searxng", "ok")]
     assert [source["url"] for source in result["sources"]] == [OSLO, BERGEN]
     assert (done["input_tokens"], done["output_tokens"]) == (20, 10)

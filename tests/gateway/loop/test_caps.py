@@ -71,7 +71,7 @@ async def test_when_forcing_fails_the_results_are_flattened_once(start, model, w
     last = model.requests[2]
     assert last.keys().isdisjoint({"tools", "tool_choice"})
     assert [message["role"] for message in last["messages"]] == ["system", "user"]
-    assert user_text(last).startswith(QUESTION[0]["content"])
+    assert user_text(last).endswith(QUESTION[0]["content"])
     assert ("snow, -7 C" in user_text(last), len(web.queries)) == (True, 1)
 
 
@@ -151,7 +151,7 @@ async def test_on_overflow_the_results_shrink_and_the_round_is_tried_again(
     model.script(calls(search(count=10)), overflow, says("Done."))
     assert (await gateway.ask(stream=stream)).choices[0].message.content == "Done."
     assert size(model.requests[2]) < size(model.requests[1]) * 0.7
-    assert user_text(model.requests[2]).startswith(QUESTION[0]["content"])
+    assert user_text(model.requests[2]).endswith(QUESTION[0]["content"])
 
 
 @pytest.mark.parametrize("script", [[], [calls(search()), OVERFLOWS["openai"]]], ids=["their own", "again"])

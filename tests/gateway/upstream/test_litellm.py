@@ -15,7 +15,7 @@ from tests.support.anthropic_model import (
     through_litellm,
     tool_use,
 )
-from tests.support.gateway import QUESTION, function
+from tests.support.gateway import QUESTION, function, user
 from tests.support.model import answers, calls, fails, says, search
 from tests.support.web import OSLO
 
@@ -154,3 +154,13 @@ def test_heavy_libraries_stay_unloaded_until_needed():
     heavy = "{'litellm', 'trafilatura', 'lxml', 'mcp', 'redis', 'pypdfium2', 'tldextract'}"
     code = f"import sys, gateway.app; print(sorted({heavy} & sys.modules.keys()))"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "[]\n"
+
+
+async def test_an_openai_compatible_fallback_of_claude_gets_none_of_anthropics_fields(start, model):
+    gateway = await start(models={"claude": through_litellm(model, fallbacks=["local"])})
+    part = {"type": "text", "text": "Weather?"}
+    model.script(fails(529, "Overloaded."), says("Snow."))
+    await gateway.ask(
+        [user([part | {"cache_control": {"type": "ephemeral"}}])], model="claude", thinking=THINKING
+    )
+    assert (model.requests[1]["messages"][-1], "thinking" in model.requests[1]) == (user([part]), False)
