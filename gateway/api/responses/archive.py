@@ -7,6 +7,7 @@ import re
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from hashlib import sha256
 from secrets import token_hex
 
 import orjson
@@ -20,6 +21,9 @@ from gateway.teams import Team
 _RESPONSE_ID = re.compile(r"resp_[0-9a-f]{32}")
 _ITEM_ID = re.compile(r"[a-z]+_([0-9a-f]{32})[0-9a-f]+")
 _MAX_LINKS = 100
+_MAX_COPY_BYTES = MAX_VALUE_BYTES * 3 // 4
+_MIN_SHARED_BYTES = 16_000
+"""A smaller input is cheaper to write again than to look for."""
 _MAX_BYTES_READ = 64 * 2**20
 _BATCH = 8
 """Records read at once, which bounds both the memory and the pause that large ones cause."""
@@ -42,6 +46,7 @@ class Past:
     ids: list[str] = field(default_factory=list)
     """Of the records that hold it, oldest first."""
     since: float = 0
+    """When the oldest was written."""
 
 
 class Archive:
@@ -70,8 +75,12 @@ class Archive:
         if len(records) < len(ids):
             what = f"The response {response_id[:100]!r}{', or one before it,' if records else ''}"
             raise self._missing(400, "previous_response_not_found", what, "previous_response_id")
-        items = [item for each in ids for item in _context(records[each])]
-        return Past(items, ids, records[ids[0]]["response"]["created_at"])
+        chain, items = [records[each] for each in ids], []
+        for record, following in zip(chain, [*chain[1:], {}], strict=True):
+            items += record["input"]
+            if not following.get("replays"):  # or the next input holds this output, as the client saw fit
+                items += _output(record)
+        return Past(items, ids, chain[-1]["since"])
 
     async def resolve(self, items: list[Json]) -> list[Json]:
         """The items, with each reference replaced by the output item that it names."""
@@ -82,7 +91,7 @@ class Archive:
         }
         if not wanted:
             return items
-        owners = {f"resp_{found[1]}" for each in wanted.values() if (found := _ITEM_ID.fullmatch(each))}
+        owners = set(filter(None, map(_response_of, wanted.values())))
         records = (await self._read(list(owners))).values()
         known = {item["id"]: item for each in records for item in each["response"]["output"]}
         sizes = {name: len(orjson.dumps(known[name])) for name in known.keys() & wanted.values()}
@@ -101,15 +110,43 @@ class Archive:
     ) -> bool:
         """Whether it could be kept."""
         record = {"response": orjson.Fragment(response), "searches": searches}
-        stored = orjson.dumps(record | {"earlier": past.ids, "input": items})
-        # A long or old chain starts afresh from a whole copy, so that it does not expire while in use.
-        if past.ids and (len(past.ids) >= _MAX_LINKS or time.time() - past.since > self._hours * 1800):
-            whole = orjson.dumps(record | {"earlier": [], "input": [*past.items, *items]})
-            stored = whole if len(whole) <= MAX_VALUE_BYTES else stored
-        if len(stored) > MAX_VALUE_BYTES:
+        own = self._continuing(past, items) if past.ids else await self._standing_alone(items)
+        if len(stored := orjson.dumps(record | own)) > MAX_VALUE_BYTES:
             return False
         await self._store.put(self._scope, response_id, stored, self._hours * 3600)
         return self._store.ready()
+
+    def _continuing(self, past: Past, items: list[Json]) -> Json:
+        if not self._may_grow(past.ids, past.since):
+            whole = orjson.dumps([*past.items, *items])
+            if len(whole) <= _MAX_COPY_BYTES:
+                return _beginning(whole)
+        return {"earlier": past.ids, "since": past.since, "input": items}
+
+    async def _standing_alone(self, items: list[Json]) -> Json:
+        """Most clients send the whole conversation each time. What an earlier record holds is left out."""
+        whole = orjson.dumps(items)
+        if len(whole) < _MIN_SHARED_BYTES or not (latest := _latest_response(items)):
+            return _beginning(whole)
+        before = orjson.loads(await self._store.get(self._scope, latest) or b"{}")
+        count, size, digest = before.get("fingerprint") or (0, 0, None)
+        unclosed = memoryview(whole)[:-1]  # without its last bracket, an array is a prefix of a longer one
+        running = sha256(unclosed[:size])
+        is_repeated = running.hexdigest() == digest
+        running.update(unclosed[size:])
+        fingerprint = {"fingerprint": (len(items), len(unclosed), running.hexdigest())}
+        if not (is_repeated and self._may_grow(ids := [*before["earlier"], latest], before["since"])):
+            return _beginning(whole) | fingerprint
+        return {
+            "earlier": ids,
+            "since": before["since"],
+            "input": items[count:],
+            "replays": True,
+        } | fingerprint
+
+    def _may_grow(self, ids: list[str], since: float) -> bool:
+        """A long or old chain starts afresh from a whole copy, so that it does not expire while in use."""
+        return len(ids) < _MAX_LINKS and time.time() - since < self._hours * 3600 / 2
 
     async def _read(self, ids: Sequence[str]) -> dict[str, Json]:
         """Stops at the first batch with a gap, since every caller needs them all."""
@@ -146,9 +183,22 @@ class Archive:
         return ApiError(status, code, message, param=param)
 
 
-def _context(record: Json) -> list[Json]:
+def _beginning(items: bytes) -> Json:
+    return {"earlier": [], "since": time.time(), "input": orjson.Fragment(items)}
+
+
+def _response_of(item_id: object) -> str | None:
+    found = _ITEM_ID.fullmatch(item_id) if isinstance(item_id, str) else None
+    return f"resp_{found[1]}" if found else None
+
+
+def _latest_response(items: list[Json]) -> str | None:
+    return next(filter(None, (_response_of(item["id"]) for item in reversed(items) if "id" in item)), None)
+
+
+def _output(record: Json) -> list[Json]:
     """`searches` has every search with its results, whatever the client was shown."""
-    output = record["response"]["output"]
-    if record["searches"]:
-        output = [item for item in output if item["type"] != "web_search_call"]
-    return [*record["input"], *record["searches"], *output]
+    output: list[Json] = record["response"]["output"]
+    if not record["searches"]:
+        return output
+    return [*record["searches"], *(item for item in output if item["type"] != "web_search_call")]

@@ -46,7 +46,7 @@ def read_order(request: Request, body: Json, earlier: list[Json], items: list[Js
 
     toolbox = Toolbox(_DenyRules(request, model).match)
     toolbox.add(body)
-    history = History(toolbox, body["model"], fields.optional(body, "instructions", str))
+    history = History(toolbox, model.name, fields.optional(body, "instructions", str))
     history.add(earlier, "previous_response_id.input")
     history.add(items)
     notes = list(toolbox.notes)

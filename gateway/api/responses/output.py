@@ -30,7 +30,7 @@ class Output:
         self._order = order
         self._toolkit = toolkit
         self._cites = cites
-        self._model = order.ask.body["model"]
+        self._model = ""
         self._wants_logprobs = "logprobs" in order.ask.body
         self._open: Message | Reasoning | Refusal | None = None
         self._call: Call | None = None
@@ -51,8 +51,10 @@ class Output:
                 reasoning = self._reasoning()
                 reasoning.signed.append(block)
                 reasoning.item["encrypted_content"] = pack_blocks(self._model, reasoning.signed)
-            case RoundStarted() if isinstance(self._open, Reasoning):
-                self._close()
+            case RoundStarted():
+                self._model = event.model
+                if isinstance(self._open, Reasoning):
+                    self._close()
             case ToolStarted() if self._order.shows_searches:
                 self._start_search(event)
             case ToolFinished():

@@ -18,6 +18,7 @@ SOURCES = "web_search_call.action.sources"
 RESULTS = "web_search_call.results"
 
 _MAX_PAGES = 20
+_MAX_QUERY_CHARS = 4000
 _SNIPPET_CHARS = 500
 
 
@@ -63,9 +64,11 @@ def past_call(item: Json, where: str) -> PastCall | None:
     found = [*fields.objects(action, "sources", f"{where}action."), *fields.objects(item, "results", where)]
     if action.get("type") == "search":
         queries = fields.strings(action, "queries", f"{where}action.")
-        query = fields.optional(action, "query", str, f"{where}action.") or " ".join(queries)
+        query = " | ".join(queries) or fields.optional(action, "query", str, f"{where}action.") or ""
+        if len(query) > _MAX_QUERY_CHARS:
+            return None
         # A URL that only echoes the query is the model's own, and must not become readable.
-        sources = [each for each in _sources(found, where) if each.url not in query[:2000]]
+        sources = [each for each in _sources(found, where) if each.url not in query]
         return PastCall(SEARCH, {"query": query}, _text(sources), sources) if sources else None
     if url := fields.optional(action, "url", str, f"{where}action."):
         sources = _sources([{"url": url}, *found], where)

@@ -18,7 +18,9 @@ from policies.tools import GATEWAY_TOOLS
 
 _TOOL_SEARCH = "tool_search"
 _DEFAULT_NAMESPACE = "functions"
+_MAX_OWN_NAME = 256
 _MAX_NAME = 64
+"""OpenAI's limit, which the names that we make must keep to."""
 _MAX_NAMESPACE_DESCRIPTION = 300
 """It is repeated on each of the namespace's tools."""
 _NOT_IN_A_NAME = re.compile(r"[^\w-]", re.ASCII)
@@ -53,6 +55,7 @@ class Toolbox:
         """`is_denied` says whether a `deny` rule matches a name."""
         self._is_denied = is_denied
         self._functions: dict[str, Json] = {}
+        self._by_own_name: dict[str, set[str]] = {}
         self.by_function: dict[str, ClientTool] = {}
         self.hosted: dict[str, Hosted] = {}
         self.notes: dict[str, None] = {}
@@ -88,7 +91,7 @@ class Toolbox:
     def _add(self, tool: Json, where: str) -> list[str]:
         kind = fields.required(tool, "type", str, where)
         if kind == "namespace":
-            namespace = fields.required(tool, "name", str, where)
+            namespace = _name(tool, where)
             about = (fields.optional(tool, "description", str, where) or "")[:_MAX_NAMESPACE_DESCRIPTION]
             return [
                 self._declare(member, f"{where}tools[{position}].", namespace, about)
@@ -112,7 +115,7 @@ class Toolbox:
             raise unsupported(
                 f"{where}type", f"the `{kind}` tool", "Use function, custom or web_search tools."
             )
-        name = kind if kind == _TOOL_SEARCH else fields.required(tool, "name", str, where)
+        name = kind if kind == _TOOL_SEARCH else _name(tool, where)
         paragraphs = [about, fields.optional(tool, "description", str, where)]
         parameters = fields.optional(tool, "parameters", dict, where) or {"type": "object", "properties": {}}
         if kind == "custom":
@@ -120,10 +123,10 @@ class Toolbox:
             parameters = _FREE_TEXT
 
         declared, seen_as = ClientTool(kind, name, namespace), self._function_name(name, namespace)
-        if not name:
-            raise fields.wrong(f"{where}name", "a name")
-        if self.by_function.setdefault(seen_as, declared) != declared and not self._is_denied(seen_as):
-            raise fields.wrong(f"{where}name", f"unique, but another tool is also called {seen_as[:100]}")
+        if self.by_function.get(seen_as, declared) != declared and not self._is_denied(seen_as):
+            raise fields.wrong(f"{where}name", f"unique, but another tool is also called {seen_as}")
+        self.by_function[seen_as] = declared
+        self._by_own_name.setdefault(name, set()).add(seen_as)
         function = self._functions[seen_as] = {"name": seen_as, "parameters": parameters}
         if description := "\n\n".join(filter(None, paragraphs)):
             function["description"] = description
@@ -136,12 +139,12 @@ class Toolbox:
         return self._function_name(name, fields.optional(holder, "namespace", str, where))
 
     def _function_name(self, name: str, namespace: str | None) -> str:
-        # A denied tool keeps its bare name, so that a namespace cannot hide it from the policy.
-        if not namespace or namespace == _DEFAULT_NAMESPACE or self._is_denied(name):
+        if not namespace or namespace == _DEFAULT_NAMESPACE:
             return name
         joined = f"{namespace.removesuffix('__')}__{name}"
-        if self._is_denied(joined):
-            return joined
+        # The loop must see the spelling that is denied, or a namespace would hide a tool from the policy.
+        if denied := next(filter(self._is_denied, (joined, name)), None):
+            return denied
         if len(joined) > _MAX_NAME:
             joined = f"{joined[: _MAX_NAME - 9]}_{sha256(joined.encode()).hexdigest()[:8]}"
         return _NOT_IN_A_NAME.sub("_", joined)
@@ -171,10 +174,10 @@ class Toolbox:
         name = self._named_by(choice, where)
         if name in self.by_function or name in GATEWAY_TOOLS:
             return name
-        in_a_namespace = [seen_as for seen_as, tool in self.by_function.items() if tool.name == name]
+        in_a_namespace = self._by_own_name.get(name, ())
         if len(in_a_namespace) != 1:
             raise fields.wrong(f"{where}name", "the name of one tool in `tools`")
-        return in_a_namespace[0]
+        return next(iter(in_a_namespace))
 
 
 def free_text(arguments: str) -> str:
@@ -183,6 +186,13 @@ def free_text(arguments: str) -> str:
     if isinstance(value, dict):
         value = next(iter(value.values())) if len(value) == 1 else value.get("input")
     return value if isinstance(value, str) else arguments
+
+
+def _name(tool: Json, where: str) -> str:
+    name = fields.required(tool, "name", str, where)
+    if not 0 < len(name) <= _MAX_OWN_NAME:
+        raise fields.wrong(f"{where}name", f"1 to {_MAX_OWN_NAME} characters")
+    return name
 
 
 def _grammar(tool: Json, where: str) -> str | None:

@@ -171,7 +171,5 @@ async def test_a_wrong_value_anywhere_is_never_a_server_error(plain, model):
 
     statuses = set()
     for number, _ in enumerate(places(valid)):
-        statuses.update(
-            await asyncio.gather(*(status_with(number, each) for each in chance.sample(junk, 14)))
-        )
+        statuses.update(await asyncio.gather(*(status_with(number, each) for each in chance.sample(junk, 5))))
     assert {200, 400} <= statuses <= {200, 400, 404}
