@@ -8,8 +8,8 @@ from fastapi import FastAPI
 
 from gateway.api import chat_apps, mcp, models, operations, relay, tools
 from gateway.api.chat import routes as chat
-from gateway.api.cors import Cors
 from gateway.api.endpoint import no_such_route
+from gateway.api.front import Front
 from gateway.api.messages import routes as messages
 from gateway.api.responses import routes as responses
 from gateway.config.schema import Config
@@ -27,14 +27,15 @@ def create_app(config: Config, env: Mapping[str, str], config_path: Path | None 
         async with service.running():
             yield
 
+    routes = [route for group in _ENDPOINT_GROUPS for route in group.routes(service)]
     app = FastAPI(
-        routes=[route for group in _ENDPOINT_GROUPS for route in group.routes(service)],
+        routes=[*routes],
         lifespan=lifespan,
         exception_handlers={404: no_such_route, 405: no_such_route},
         openapi_url=None,
         redirect_slashes=False,
         telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
     )
-    app.add_middleware(Cors, service=service)
+    app.middleware_stack = Front(app.build_middleware_stack(), service, routes)
     app.state.service = service
     return app

@@ -1,6 +1,7 @@
 """Errors that a client sees. Each endpoint writes them in the shape of its own API."""
 
 from collections.abc import Mapping
+from random import getrandbits
 from typing import Any
 
 CLIENT_GONE = 499
@@ -39,3 +40,8 @@ class BadRequest(ApiError):
 
 
 _OPENAI_TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
+
+
+def new_request_id() -> str:
+    """What ties an error to the log. It is no secret, and so need not cost a system call."""
+    return f"req_{getrandbits(96):024x}"

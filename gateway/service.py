@@ -82,9 +82,7 @@ class Service:
         await models.prepare()
         toolkit = Toolkit(config, self._env, state=self.store, cache=self._cache, health=self._health)
         teams = Teams(config, may_open=may_open)
-        self.governor.configure(
-            config.observability, {*config.secrets(), *models.secrets, *toolkit.accounts.secrets}
-        )
+        self.governor.configure(config.observability, {*config.secrets(), *models.secrets, *toolkit.secrets})
         self.setup = Setup(config, teams, models, toolkit, Engine(models, toolkit, self.store))
 
     async def _stop(self) -> None:

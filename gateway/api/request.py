@@ -3,7 +3,6 @@
 from codecs import BOM_UTF8
 from collections.abc import Callable
 from functools import cached_property
-from secrets import token_hex
 
 import orjson
 from starlette.datastructures import QueryParams
@@ -11,7 +10,7 @@ from starlette.types import Receive, Scope, Send
 
 from gateway.api.access import authenticate
 from gateway.api.response import ClientGone, Response
-from gateway.errors import ApiError, BadRequest
+from gateway.errors import ApiError, BadRequest, new_request_id
 from gateway.governance.visit import Visit
 from gateway.messages import Json
 from gateway.service import Service
@@ -26,7 +25,7 @@ class Request:
         self.scope = scope
         self.headers: dict[bytes, bytes] = dict(scope["headers"])
         self.peer: str = (scope.get("client") or ("",))[0]
-        self.id = f"req_{token_hex(12)}"
+        self.id = new_request_id()
         self.response = Response(receive, send, self.id)
         self.visit: Visit | None = None
         self.error_event: Callable[[ApiError], bytes] | None = None

@@ -4,12 +4,11 @@ import os
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from pathlib import Path
-from secrets import token_hex
 
 from gateway.cli.options import team_named
 from gateway.cli.output import CommandError
 from gateway.config.schema import Config
-from gateway.errors import CLIENT_GONE, ApiError
+from gateway.errors import CLIENT_GONE, ApiError, new_request_id
 from gateway.governance.visit import Visit
 from gateway.service import Service
 from gateway.store.operations import StoreError
@@ -34,7 +33,7 @@ def without_models(config: Config) -> Config:
 async def visiting(service: Service, team: Team, endpoint: str) -> AsyncIterator[Visit]:
     """One request of the team's. Raises ApiError over a limit."""
     setup, status = service.setup, CLIENT_GONE
-    visit = await service.governor.admit(team.name, team.limits, None, endpoint, f"req_{token_hex(12)}")
+    visit = await service.governor.admit(team.name, team.limits, None, endpoint, new_request_id())
     setup.requests += 1
     try:
         yield visit

@@ -37,9 +37,10 @@ def find_config(option: Path | None, env: Mapping[str, str]) -> Path | None:
 
 def load_config(path: Path | None, env: Mapping[str, str]) -> Config:
     """The config in the file, or the built-in one for None. Raises ConfigError with every problem."""
-    if path is None:
-        return _load_built_in(env)
-    return _load_document(Document.read(path), env)
+    config = _load_built_in(env) if path is None else _load_document(Document.read(path), env)
+    if problems := config.environment_problems(env):
+        raise ConfigError("\n".join(problems))
+    return config
 
 
 def _load_built_in(env: Mapping[str, str]) -> Config:

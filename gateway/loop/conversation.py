@@ -90,12 +90,12 @@ class Conversation:
         seconds = self._settings.hours * 3600
         await asyncio.gather(
             self._store.put(self._scope, self._hash.key_after(answer), stored, seconds),
-            self._store.put(self._scope, self._hash.opening_key(), b"1", seconds),
+            self._store.put(self._scope, self._hash.opening_key, b"1", seconds),
         )
 
     async def _find_records(self) -> dict[int, TurnRecord]:
         # Most chats have no record, and one look-up tells so without hashing the whole history.
-        if not await self._store.get(self._scope, self._hash.opening_key()):
+        if not await self._store.get(self._scope, self._hash.opening_key):
             return {}
         answers = [at for at, message in enumerate(self._ask.messages) if message["role"] == "assistant"]
         positions = answers[-_TURNS_SOUGHT:]

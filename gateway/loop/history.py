@@ -1,6 +1,7 @@
 """Chat requests carry no conversation id, so a turn is found by a hash of all that was said up to it."""
 
 from collections.abc import Collection
+from functools import cached_property
 from hashlib import sha256
 
 import orjson
@@ -17,24 +18,29 @@ class HistoryHash:
         self._hash = sha256(self._user)
         self._hashed = 0
 
+    @cached_property
     def opening_key(self) -> str:
         """Shared by all turns of a chat, and cheap however long that is. Unrelated chats may share it too."""
         question = next((message for message in self._messages if message["role"] == "user"), {})
-        return f"chat:{sha256(self._user + text_of(question).strip()[:4000].encode()).hexdigest()}"
+        return f"chat:{sha256(self._user + text_of(question).strip()[:4000].encode()).hexdigest()[:16]}"
 
     def keys_at(self, positions: Collection[int]) -> list[str]:
         """The key of the history up to and including each position, in rising order."""
         keys = []
         for position in positions:
             self._advance(position + 1)
-            keys.append(f"turn:{self._hash.hexdigest()}")
+            keys.append(self._key(self._hash.hexdigest()))
         return keys
 
     def key_after(self, answer: Json) -> str:
         self._advance(len(self._messages))
         whole = self._hash.copy()
         whole.update(_essence(answer))
-        return f"turn:{whole.hexdigest()}"
+        return self._key(whole.hexdigest())
+
+    def _key(self, digest: str) -> str:
+        """A chat's keys sort together, so that one turn writes to one page of an index."""
+        return f"{self.opening_key}:{digest}"
 
     def _advance(self, end: int) -> None:
         for message in self._messages[self._hashed : end]:

@@ -20,6 +20,12 @@ class EventReader:
 
     def feed(self, received: bytes) -> list[bytes]:
         """The data of each event that these bytes complete."""
+        is_between_events = not (self._data or self._unfinished_line or self._is_error)
+        if is_between_events and received.startswith(b"data: {") and b"\r" not in received:
+            data, _, rest = received[6:].partition(b"\n")
+            if rest == b"\n":  # one whole event, as nearly every read is
+                self._after_cr = False
+                return [data]
         if self._after_cr:
             received = received.removeprefix(b"\n")
         self._after_cr = received.endswith(b"\r")

@@ -11,8 +11,6 @@ from toolkit.providers.account import Account
 from toolkit.providers.registry import KEYLESS, first_set, options_for, provider_for
 from toolkit.providers.settings import ProviderSettings
 
-__all__ = ["Account", "Accounts"]
-
 
 class Accounts:
     """Raises ValueError for an unknown provider or a bad option. One without its key is left out."""

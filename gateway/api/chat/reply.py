@@ -41,8 +41,8 @@ class Chunks:
 
     def encode(self, event: Event) -> bytes:
         match event:
-            case Piece(delta, chunk):
-                return self._chunk(delta, chunk)
+            case Piece():
+                return self._chunk(event.delta, event.chunk)
             case CallPiece():
                 return self._chunk({"tool_calls": [_call_delta(event)]})
             case Started():
@@ -82,11 +82,12 @@ class Chunks:
             delta, self._role = self._role | delta, {}
         if original is None:
             return sse({**self._head, "choices": [{"index": 0, "delta": delta, "finish_reason": None}]})
-        choice = {**original["choices"][0], "index": 0, "delta": delta, "finish_reason": None}
-        chunk = {**original, **self._head, "choices": [choice]}
+        choice = original["choices"][0]
+        choice["index"], choice["delta"], choice["finish_reason"] = 0, delta, None
         choice.pop("message", None)
-        chunk.pop("usage", None)
-        return sse(chunk)
+        original.pop("usage", None)
+        original |= self._head
+        return sse(original)
 
 
 def _head(started: Started, kind: str) -> Json:

@@ -7,7 +7,8 @@ from gateway.cli.checkup.finding import Finding
 from gateway.config.schema import Config
 from gateway.teams import Teams
 from toolkit.caller import Caller
-from toolkit.providers.accounts import Account, Accounts
+from toolkit.providers.account import Account
+from toolkit.providers.accounts import Accounts
 from toolkit.providers.types import FailureKind, PageFailure, ProviderError, Query
 
 _QUERY = "python"
