@@ -6,7 +6,7 @@ from pathlib import Path
 
 from fastapi import FastAPI
 
-from gateway.api import chat_apps, mcp, models, operations, relay, tools
+from gateway.api import chat_apps, mcp, models, openapi, operations, relay, tools
 from gateway.api.chat import routes as chat
 from gateway.api.endpoint import no_such_route
 from gateway.api.front import Front
@@ -16,7 +16,19 @@ from gateway.config.schema import Config
 from gateway.console import routes as console
 from gateway.service import Service
 
-_ENDPOINT_GROUPS = (chat, responses, messages, models, tools, relay, mcp, chat_apps, operations, console)
+_ENDPOINT_GROUPS = (
+    chat,
+    responses,
+    messages,
+    models,
+    tools,
+    relay,
+    mcp,
+    chat_apps,
+    operations,
+    openapi,
+    console,
+)
 
 
 def create_app(config: Config, env: Mapping[str, str], config_path: Path | None = None) -> FastAPI:

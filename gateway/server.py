@@ -127,6 +127,7 @@ def _create_app(config: Config, path: Path | None) -> ASGIApp:
 
     app = create_app(config, os.environ, path)
     gc.freeze()  # modules and config last for ever; full collections need not walk them
+    gc.set_threshold(20_000)  # requests free what they make, so frequent collections would find nothing
     return app
 
 

@@ -31,7 +31,8 @@ class MemoryState:
 
     async def put(self, scope: str, key: str, value: bytes, ttl: float) -> None:
         if len(value) + _ENTRY_OVERHEAD <= self._entries.maxsize:
-            self._entries[scope, key] = value, ttl
+            # A copy, since orjson's results keep a buffer several times their length.
+            self._entries[scope, key] = bytes(memoryview(value)), ttl
 
 
 _ENTRY_OVERHEAD = 600

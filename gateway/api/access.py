@@ -11,6 +11,8 @@ from policies.domains import host_of
 
 Headers = Mapping[bytes, bytes]
 
+_PROXY_HEADERS = frozenset({b"forwarded", b"x-forwarded-for", b"x-real-ip"})
+
 
 def authenticate(setup: Setup, headers: Headers, peer: str) -> Team:
     if setup.teams.open:
@@ -50,7 +52,8 @@ def require_local(setup: Setup, headers: Headers, peer: str) -> None:
         is_foreign_page = not (_is_loopback(host_of(origin)) or origin in allowed)
     else:
         is_foreign_page = headers.get(b"sec-fetch-site") == b"cross-site"
-    if is_foreign_page or not _is_loopback(peer) or not _is_loopback(host_of(f"http://{host}")):
+    is_proxied = not _PROXY_HEADERS.isdisjoint(headers)
+    if is_foreign_page or is_proxied or not _is_loopback(peer) or not _is_loopback(host_of(f"http://{host}")):
         raise ApiError(
             403,
             "loopback_only",

@@ -18,7 +18,7 @@ async def converse(request: Request, ask: Ask, emit: Emit = ignore) -> Answer:
     """Run the loop within the team's limits, for as long as the client stays."""
     complete_ask(request, ask)
     team = request.team
-    visit = await request.admit(ask.user)
+    visit = request.visit or await request.admit(ask.user)
     work = request.setup.engine.answer(ask, team, visit, emit)
     if ask.stream:
         return await request.response.watching(work, keep_alive=team.loop.keep_alive_seconds)

@@ -3,6 +3,7 @@
 These are plain ASGI routes. FastAPI's own would cost more than the rest of a short request.
 """
 
+import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Literal
@@ -77,6 +78,11 @@ class _Endpoint:
             return CLIENT_GONE
         except ApiError as error:
             return await self._fail(request, error)
+        except asyncio.CancelledError:  # the server's time to shut down has run out
+            if request.visit:
+                request.visit.close(503)  # first, as a stalled client would hold up the write
+            message = "The gateway is shutting down. Send the request again."
+            return await self._fail(request, ApiError(503, "shutting_down", message))
         except (orjson.JSONEncodeError, RecursionError):
             return await self._fail(
                 request, BadRequest("The request is nested over 250 levels deep. Flatten it.")

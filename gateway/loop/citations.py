@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from functools import cached_property
 from urllib.parse import quote, unquote
 
 from gateway.loop.events import Citation
@@ -18,11 +19,12 @@ def find_citations(text: str, sources: Iterable[Source]) -> list[Citation]:
     """One for each retrieved URL in the text, spanning its Markdown link if it has one."""
     if "://" not in text:
         return []
-    by_key = {_key(source.url): source for source in sources}
+    find = _Finder(sources)
     citations: list[Citation] = []
-    for start in url_starts(text) if by_key else ():
-        url = next((reading for reading in readings(text, start) if _key(reading) in by_key), None)
-        if url is None:
+    for start in url_starts(text):
+        found = ((reading, source) for reading in readings(text, start) if (source := find(reading)))
+        url, source = next(found, ("", None))
+        if source is None:
             continue
         end = start + len(url)
         if text.endswith(("](", "](<"), 0, start) and (link_end := _LINK_END.match(text, end)):
@@ -30,13 +32,27 @@ def find_citations(text: str, sources: Iterable[Source]) -> list[Citation]:
             start, end = (label.start(), link_end.end()) if label else (start, end)
         while citations and citations[-1].start >= start:  # the link's label was a URL too
             citations.pop()
-        citations.append(Citation(by_key[_key(url)], start, end))
+        citations.append(Citation(source, start, end))
     return citations
 
 
 def source_list(sources: Iterable[Source]) -> str:
     lines = (f"{number}. {_link(source)}" for number, source in enumerate(sources, 1))
     return "Sources:\n" + "\n".join(lines)
+
+
+class _Finder:
+    """Most answers copy URLs exactly, and then none needs normalising."""
+
+    def __init__(self, sources: Iterable[Source]) -> None:
+        self._by_url = {source.url: source for source in sources}
+
+    def __call__(self, url: str) -> Source | None:
+        return self._by_url.get(url) or self._by_key.get(_key(url))
+
+    @cached_property
+    def _by_key(self) -> dict[str, Source]:
+        return {_key(url): source for url, source in self._by_url.items()}
 
 
 def _key(url: str) -> str:

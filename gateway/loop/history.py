@@ -1,5 +1,6 @@
 """Chat requests carry no conversation id, so a turn is found by a hash of all that was said up to it."""
 
+import re
 from collections.abc import Collection
 from functools import cached_property
 from hashlib import sha256
@@ -7,6 +8,8 @@ from hashlib import sha256
 import orjson
 
 from gateway.messages import Json, text_of, without_inline_reasoning
+
+_TIME_OF_DAY = re.compile(r"\d\d?:\d\d(?::\d\d(?:\.\d+)?)?(?:\s?[AaPp][Mm])?")
 
 
 class HistoryHash:
@@ -53,6 +56,8 @@ def _essence(message: Json) -> bytes:
     role, text = message["role"], text_of(message)
     if role == "assistant":
         text = without_inline_reasoning(text)  # as chat apps send it back
+    elif role in ("system", "developer"):
+        text = _TIME_OF_DAY.sub("", text)  # chat apps write it afresh into every request
     text = text.strip()
     essence = f"{len(role)}:{role}{len(text)}:{text}".encode()
     others = [call.get("id") for call in message.get("tool_calls") or ()]

@@ -137,7 +137,7 @@ def _obstacle(ask: Ask, body: Json, has_format: bool) -> str | None:
     if ask.messages[-1]["role"] == "assistant":
         return "the request continues an assistant message."
     if has_format and not ask.hosted:
-        return "the request sets an output format. Add `web_search_options: {}` to search first."
+        return "the request sets an output format. Ask for search too, as with `:online`, to search first."
     if is_background_task(ask.messages):
         return "it is a chat app's background task."
     return None

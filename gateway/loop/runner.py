@@ -16,7 +16,7 @@ from gateway.metered import capped, run_metered
 from gateway.teams import Team
 from gateway.upstream.arguments import parse
 from gateway.upstream.calls import ToolCall
-from policies.tools import EXTRACT, GATEWAY_TOOLS
+from policies.tools import EXTRACT, GATEWAY_TOOLS, SEARCH
 from toolkit import caller
 from toolkit.kit import Toolkit
 from toolkit.tools.base import ToolResult
@@ -102,7 +102,9 @@ class Runner:
         )
         if hosted := self._ask.hosted.get(name):
             who.defaults = hosted.defaults
-            who.domains += (hosted.domains,) if hosted.domains else ()
+        # A client that declares only a search expects its domain lists to bind all that is read for it.
+        if (binding := hosted or self._ask.hosted.get(SEARCH)) and binding.domains:
+            who.domains += (binding.domains,)
         return who
 
     async def _run(self, name: str, arguments: Json, who: caller.Caller) -> ToolResult:

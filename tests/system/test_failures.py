@@ -135,5 +135,6 @@ async def test_sigterm_finishes_streams_within_its_time_and_loses_no_usage(start
     assert await last_event(quick) == "[DONE]"
     assert await fleet.exit_codes() == [0]
     assert await recorded_requests(fleet) == 3
-    endless.close()
-    assert (await waiting).status >= 500
+    assert "shutting down" in json.loads(await last_event(endless))["error"]["message"]
+    assert ((await waiting).status, (await waiting).json["error"]["code"]) == (503, "shutting_down")
+    assert "Traceback" not in fleet.log

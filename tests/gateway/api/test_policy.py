@@ -27,6 +27,7 @@ async def test_a_bad_key_gets_401(start, model, header, path):
         ({"host": "127.0.0.1.evil.example"}, 403),
         ({"origin": "https://evil.example"}, 403),
         ({"origin": "null"}, 403),
+        ({"x-forwarded-for": "203.0.113.9"}, 403),
         ({"sec-fetch-site": "cross-site"}, 403),
         ({"origin": "https://chat.example"}, 200),
     ],

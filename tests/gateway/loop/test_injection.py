@@ -89,7 +89,7 @@ async def test_an_output_format_goes_up_alone(gateway, model, fields):
     model.script(says('{"a": 1}'))
     reply = await gateway.ask(**fields)
     assert model.requests == [{"model": "upstream-model", "messages": QUESTION, **fields}]
-    assert "web_search_options" in reply.seekgate["notes"][0]
+    assert ":online" in reply.seekgate["notes"][0]
 
 
 async def test_with_search_asked_for_the_format_gets_a_last_round_and_nothing_is_added(start, model, stream):

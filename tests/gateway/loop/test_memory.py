@@ -281,3 +281,12 @@ async def test_a_url_that_the_model_wrote_stays_unreadable_however_it_was_spelle
     model.script(calls(read(url)), says("Done."))
     await gateway.ask([MORE, asked, tool_reply("e", url)], tools=[function("echo")])
     assert web.fetched == []
+
+
+@pytest.mark.parametrize(
+    ("later", "is_same_chat"), [("Customer 17, at 9:05:59 PM", True), ("Customer 18, at 10:30", False)]
+)
+async def test_a_system_prompt_may_change_only_in_its_time_of_day(gateway, model, later, is_same_chat):
+    first, second = ({"role": "system", "content": text} for text in ("Customer 17, at 10:30", later))
+    history = await first_turn(gateway, model, messages=[first, *QUESTION])
+    assert await recalled(gateway, model, [second, *history, MORE]) == is_same_chat
