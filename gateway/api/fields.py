@@ -1,6 +1,6 @@
 """Reading a request's fields. Only those that we use are checked; the rest are the upstream's business."""
 
-from collections.abc import Set
+from collections.abc import Container, Iterable
 from typing import Any, TypeVar
 
 from gateway.errors import BadRequest
@@ -43,9 +43,16 @@ def count(holder: Json, name: str, where: str = "", least: int = 0) -> int | Non
     return value
 
 
-def refuse_other_spellings(body: Json, names: Set[str]) -> None:
+def number(holder: Json, name: str) -> float | None:
+    value = holder.get(name)
+    if value is None or type(value) in (int, float):
+        return value
+    raise wrong(name, "a number")
+
+
+def refuse_other_spellings(keys: Iterable[str], names: Container[str]) -> None:
     """Servers written in Go ignore letter case, so `Model` would replace the `model` that we checked."""
-    for key in body:
+    for key in keys:
         if key not in names and key.casefold() in names:
             raise BadRequest(f"`{key}` must be spelled `{key.casefold()}`.", key)
 

@@ -12,8 +12,8 @@ from aiohttp import web as server
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gateway.api.forms import Part, read_form, write_form
-from gateway.api.relay_usage import UsageWatch
+from gateway.api.relay.forms import Part, read_form, write_form
+from gateway.api.relay.usage import UsageWatch
 from gateway.governance.reports import usage
 from tests.support.gateway import eventually
 from tests.support.model import DROP, after, answers, fails, streams
@@ -43,7 +43,7 @@ async def tokens_counted(gateway):
 async def test_embeddings_go_to_the_alias_with_its_key_and_are_counted(start, model):
     gateway = await start(models={"local": {"api_key": "upstream-secret"}})
     model.script(answers(VECTORS))
-    reply = await gateway.openai.embeddings.create(**EMBED, dimensions=2, extra_body={"MODEL": "dear"})
+    reply = await gateway.openai.embeddings.create(**EMBED, dimensions=2)
     assert reply.data[0].embedding == [0.5, -0.25]
     assert model.requests == [
         EMBED | {"model": "upstream-model", "dimensions": 2, "encoding_format": "base64"}
@@ -153,6 +153,14 @@ async def test_a_team_keeps_to_its_models_and_limits(start, model):
     assert (statuses, len(model.requests)) == ([403, 400, 200, 429], 1)
 
 
+async def test_embeddings_that_end_before_their_counts_are_still_counted(gateway, model):
+    model.script(streams(b'{"data": [', asyncio.Event()))
+    async with gateway.http.stream("POST", "/v1/embeddings", json=EMBED | {"input": "word " * 1000}):
+        pass
+    await eventually(lambda: not gateway.service.setup.requests)
+    assert 1000 < (await tokens_counted(gateway))[1] < 2000
+
+
 async def test_no_path_leaves_its_prefix(gateway, model):
     for path in (
         "%2e%2e/chat/completions",
@@ -179,6 +187,10 @@ async def test_bad_bodies_are_refused_by_name(gateway, model):
         ("multipart/form-data", field, "no `boundary`"),
         ("application/json", b'{"model": 1}', "must be a string"),
         ("application/json", b"{}", "`model` is missing"),
+        ("application/json", b'{"model": "local", "Model": "dear"}', "must be spelled"),
+        ("application/json", b'{"model": "local", "models": ["dear"]}', "`models` cannot"),
+        (form, field + field.replace(b"model", b"MODEL") + b"--b--", "must be spelled"),
+        (form, field + field.replace(b"model", b"models[]") + b"--b--", "`models` cannot"),
     ]:
         response = await gateway.http.post(
             "/v1/images/edits", content=body, headers={"content-type": content_type}

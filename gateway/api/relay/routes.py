@@ -9,11 +9,13 @@ from starlette.routing import Route
 
 from gateway.api import fields
 from gateway.api.endpoint import route
-from gateway.api.relay_body import Body, JsonBody, read_body
-from gateway.api.relay_usage import UsageWatch
+from gateway.api.relay.body import Body, JsonBody, read_body
+from gateway.api.relay.usage import UsageWatch
 from gateway.api.request import Request
 from gateway.api.response import Response
 from gateway.errors import ApiError, BadRequest
+from gateway.loop.fitting import estimate_tokens
+from gateway.messages import Json
 from gateway.service import Service
 from gateway.upstream.direct import NETWORK_ERRORS, DirectUpstream
 from gateway.upstream.errors import UpstreamError
@@ -45,7 +47,10 @@ async def relay(request: Request) -> None:
     except UpstreamError as error:
         raise error.without(request.setup.models.secrets) from None
     finally:
-        visit.round(model.name, watch.usage, time.monotonic() - began)
+        usage = watch.usage or (
+            _guess_usage(body) if path == "embeddings" and request.response.status else None
+        )
+        visit.round(model.name, usage, time.monotonic() - began)
     await request.response.write(ending, last=True)
 
 
@@ -58,6 +63,13 @@ def _model_name(request: Request, path: str, body: Body) -> str:
         return stand_in
     message = f"`model` is missing. Name one, or ask the operator for a default: a model called {stand_in}."
     raise BadRequest(message, "model")
+
+
+def _guess_usage(body: Body) -> Json | None:
+    """Counts come last, so hanging up just before them would be a way round a token limit."""
+    if not (isinstance(body, JsonBody) and (given := body.values.get("input"))):
+        return None
+    return {"prompt_tokens": estimate_tokens([{"content": orjson.dumps(given).decode()}])}
 
 
 async def _send(request: Request, model: Model, path: str, body: Body, watch: UsageWatch) -> bytes:

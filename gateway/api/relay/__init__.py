@@ -1,0 +1,1 @@
+"""Embeddings, audio, images and moderations."""
