@@ -33,6 +33,22 @@ class ApiError(Exception):
         )
         return {"error": {"message": self.message, "type": kind, "param": self.param, "code": self.code}}
 
+    @property
+    def invites_a_retry(self) -> bool:
+        """Whether clients send the request again by themselves."""
+        return self.status in (408, 409, 429) or self.status >= 500
+
+
+class AlreadyPaid(ApiError):
+    """A failure after a paid call, under a status that no client retries."""
+
+    def __init__(self, cause: ApiError) -> None:
+        message = (
+            "The request failed after a paid call was sent, so sending it again may pay twice "
+            f"(retry_safe: false). The failure, with status {cause.status}: {cause.message}"
+        )
+        super().__init__(424, "paid_call_made", message, headers={"x-should-retry": "false"})
+
 
 class BadRequest(ApiError):
     def __init__(self, message: str, param: str | None = None) -> None:

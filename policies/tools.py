@@ -14,7 +14,8 @@ ROUTING = "web_routing_config_plus"
 HEALTH = "web_search_health_plus"
 BENCHMARK = "web_extract_benchmark_plus"
 WEB_TOOLS = (SEARCH, EXTRACT, ROUTING, HEALTH, BENCHMARK)
-QVERIS_TOOLS = ("qveris_discover", "qveris_call", "qveris_inspect")
+PAID_CALL = "qveris_call"
+QVERIS_TOOLS = ("qveris_discover", PAID_CALL, "qveris_inspect")
 GATEWAY_TOOLS = WEB_TOOLS + QVERIS_TOOLS
 
 Profile = Literal["none", "search", "web", "full"]

@@ -18,7 +18,7 @@ from starlette.types import Receive, Scope, Send
 from gateway.api.access import require_admin
 from gateway.api.request import Request
 from gateway.api.response import ClientGone
-from gateway.errors import CLIENT_GONE, ApiError, BadRequest
+from gateway.errors import CLIENT_GONE, AlreadyPaid, ApiError, BadRequest
 from gateway.governance.logs import current_request_id
 from gateway.messages import Json
 from gateway.service import Service
@@ -30,6 +30,10 @@ Access = Literal["team", "admin", "anyone"]
 ErrorBody = Callable[[ApiError], Json]
 
 
+def _openai_body(error: ApiError) -> Json:
+    return error.openai_body()
+
+
 def route(
     service: Service,
     method: str | Sequence[str],
@@ -37,7 +41,7 @@ def route(
     handler: Handler,
     *,
     access: Access = "team",
-    error_body: ErrorBody = lambda error: error.openai_body(),
+    error_body: ErrorBody = _openai_body,
 ) -> Route:
     methods = [method] if isinstance(method, str) else list(method)
     return Route(path, _Endpoint(service, path, handler, access, error_body), methods=methods, name=path)
@@ -51,7 +55,7 @@ class _Endpoint:
         self._path = path
         self._handler = handler
         self._access = access
-        self._error_body = error_body
+        self.error_body = error_body
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         request = Request(self._service, self._path, scope, receive, send)
@@ -95,23 +99,29 @@ class _Endpoint:
 
     async def _fail(self, request: Request, error: ApiError) -> int:
         response = request.response
+        if request.visit and request.visit.may_have_paid and error.invites_a_retry:
+            error = AlreadyPaid(error)
         if response.status is None:
-            await response.json(self._error_body(error), error.status, error.headers)
+            await response.json(self.error_body(error), error.status, error.headers)
         elif request.error_event and not response.is_complete:
             await response.write(request.error_event(error), last=True)
         return error.status  # any other response is left unfinished, and so the server drops the connection
 
 
 async def no_such_route(request: StarletteRequest, error: HTTPException) -> JSONResponse:
+    """In the shape of the API that the path belongs to."""
+    path = request.scope["path"]
     if error.status_code == 405:
-        problem = ApiError(
-            405, "method_not_allowed", f"Use {(error.headers or {}).get('Allow')} for this endpoint."
-        )
+        allowed = (error.headers or {}).get("Allow")
+        problem = ApiError(405, "method_not_allowed", f"Use {allowed} for this endpoint.")
     else:
-        hint = (
-            ""
-            if request.scope["path"].startswith("/v1/")
-            else " OpenAI clients need a base URL that ends in /v1."
-        )
-        problem = ApiError(404, "not_found", f"There is no such endpoint.{hint}")
-    return JSONResponse(problem.openai_body(), problem.status, error.headers)
+        problem = ApiError(404, "not_found", f"There is no such endpoint.{_base_url_hint(path)}")
+    above = (each.app for each in request.app.routes if f"{path}/".startswith(f"{each.path}/"))
+    error_body = next((endpoint.error_body for endpoint in above), _openai_body)
+    return JSONResponse(error_body(problem), problem.status, error.headers)
+
+
+def _base_url_hint(path: str) -> str:
+    if path.startswith("/v1/v1/"):
+        return " Anthropic clients need a base URL without /v1."
+    return "" if path.startswith("/v1/") else " OpenAI clients need a base URL that ends in /v1."

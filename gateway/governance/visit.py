@@ -5,7 +5,7 @@ import time
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from gateway.errors import ApiError
+from gateway.errors import CLIENT_GONE, ApiError
 from gateway.governance.books import Books
 from gateway.governance.limiter import Reached
 from gateway.governance.metrics import observe
@@ -13,7 +13,7 @@ from gateway.governance.rules import ADMISSION, TOOL_CALL, Rule, rules_for
 from gateway.governance.settings import LimitSettings
 from gateway.governance.text import OTHER
 from policies.limits import MICROS, LimitName
-from policies.tools import GATEWAY_TOOLS
+from policies.tools import GATEWAY_TOOLS, PAID_CALL
 from toolkit.tools.base import ToolResult
 
 if TYPE_CHECKING:
@@ -24,7 +24,6 @@ _MAX_ARGUMENTS = 20
 _MAX_CONTENT = 500
 _MAX_TOKENS = 10**9
 _SLOT_GRACE_SECONDS = 0.05
-_CANCELLED = 499
 
 
 class Visit:
@@ -42,6 +41,8 @@ class Visit:
         """The name that the client sent."""
         self.tools_exhausted: str | None = None
         """Why the caller had no tool budget left when it was admitted."""
+        self.may_have_paid = False
+        self.rounds = 0
         self._books = books
         self._team = team
         self._limits = limits
@@ -51,7 +52,7 @@ class Visit:
         self._trace = trace
         self._started = time.monotonic()
         self._held: Sequence[Rule] = ()
-        self._input_tokens = self._output_tokens = self._rounds = self._tool_calls = 0
+        self._input_tokens = self._output_tokens = self._tool_calls = 0
         self._closed = False
         books.metrics.running_requests[team,] += 1
 
@@ -64,7 +65,7 @@ class Visit:
                 self._rules(ADMISSION), [rule._replace(amount=0) for rule in self._rules(TOOL_CALL)]
             )
         except BaseException as error:
-            self.close(error.status if isinstance(error, ApiError) else _CANCELLED)
+            self.close(error.status if isinstance(error, ApiError) else CLIENT_GONE)
             raise
 
     def round(self, model: str, usage: Mapping[str, Any] | None, seconds: float) -> None:
@@ -72,7 +73,7 @@ class Visit:
         books, team = self._books, self._team
         label = books.model_labels.of(team, books.scrubber.name(model), worked=usage is not None)
         observe(books.metrics.round_seconds, label, seconds)
-        self._rounds += 1
+        self.rounds += 1
         read = written = 0
         if usage:
             read = _tokens(usage.get("prompt_tokens") or usage.get("input_tokens"))
@@ -112,6 +113,8 @@ class Visit:
         tool, model = name if name in GATEWAY_TOOLS else OTHER, self._model_label(worked=False)
         answered = [attempt.provider for attempt in result.attempts if attempt.outcome in _ANSWERED]
         self._tool_calls += 1
+        if name == PAID_CALL and status not in ("refused", "invalid") and not result.data.get("retry_safe"):
+            self.may_have_paid = True
         books.ledger.usage[team, model, tool, answered[0] if answered else "", "tool_calls"] += 1
         books.metrics.tool_calls[team, tool, status] += 1
         observe(books.metrics.tool_call_seconds, tool, seconds)
@@ -154,7 +157,7 @@ class Visit:
         books.metrics.requests[team, self._endpoint, str(status)] += 1
         observe(books.metrics.request_seconds, self._endpoint, seconds)
         if books.settings.request_log:
-            facts = self._facts(team=team, status=status, ms=_ms(seconds), rounds=self._rounds)
+            facts = self._facts(team=team, status=status, ms=_ms(seconds), rounds=self.rounds)
             facts["tool_calls"] = self._tool_calls
             facts["input_tokens"], facts["output_tokens"] = self._input_tokens, self._output_tokens
             books.log_request(facts)
