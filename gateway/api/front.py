@@ -8,7 +8,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from gateway.service import Service
 
-_EXPOSED_HEADERS = ("x-request-id", "retry-after", "mcp-session-id")
+_EXPOSED_HEADERS = ("x-request-id", "request-id", "x-should-retry", "retry-after", "mcp-session-id")
 
 
 class Front:

@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Coroutine, Mapping
+from contextlib import suppress
 from typing import Any, TypeVar
 
 import orjson
@@ -31,9 +32,10 @@ class Response:
     def __init__(self, receive: Receive, send: Send, request_id: str) -> None:
         self._receive = receive
         self._send = send
-        self._request_id = request_id
+        self._request_id = request_id.encode()
         self._last_write = time.monotonic()
-        self._is_writing = False
+        self._writing = asyncio.Lock()
+        """A round's calls overlap, and a write that waits for a slow client must not be overtaken."""
         self._watcher: asyncio.Task[None] | None = None
         self.status: int | None = None
         """Set once the head has gone out."""
@@ -46,23 +48,24 @@ class Response:
         self, body: bytes, content_type: str, status: int = 200, headers: Mapping[str, str] | None = None
     ) -> None:
         await self.begin(content_type, status, {**(headers or {}), "content-length": str(len(body))})
-        await self.write(body, last=True)
+        await self._write(body, last=True)
 
     async def begin(self, content_type: str, status: int, headers: Mapping[str, str]) -> None:
         self.status = status
-        fields = [(b"content-type", content_type.encode()), (b"x-request-id", self._request_id.encode())]
+        fields = [
+            (b"content-type", content_type.encode(errors="replace")),
+            (b"x-request-id", self._request_id),
+            (b"request-id", self._request_id),  # where Anthropic's SDKs look
+        ]
         fields += [(name.encode(), value.encode(errors="replace")) for name, value in headers.items()]
         await self._send({"type": "http.response.start", "status": status, "headers": fields})
 
     async def write(self, data: bytes, *, last: bool = False) -> None:
         """With no head yet, starts an event stream. Until then, an error still gets a real status."""
-        if not (data or last):
-            return
-        if self.status is None:
-            await self.begin("text/event-stream; charset=utf-8", 200, _STREAM_HEADERS)
-        self.is_complete, self._is_writing = last, True
-        await self._send({"type": "http.response.body", "body": data, "more_body": not last})
-        self._last_write, self._is_writing = time.monotonic(), False
+        if last:
+            await self._write_or_give_up(data, last=True)
+        elif data:
+            await self._write(data, last=False)
 
     async def watching(
         self,
@@ -94,6 +97,22 @@ class Response:
             if self._watcher:
                 self._watcher.cancel()
 
+    async def _write(self, data: bytes, *, last: bool) -> None:
+        async with self._writing:
+            if self.status is None:
+                await self.begin("text/event-stream; charset=utf-8", 200, _STREAM_HEADERS)
+            self.is_complete = last
+            await self._send({"type": "http.response.body", "body": data, "more_body": not last})
+        self._last_write = time.monotonic()
+
+    async def _write_or_give_up(self, data: bytes, *, last: bool) -> bool:
+        """For a write that nothing watches. Whether the client took it."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_STALLED_SECONDS):
+                await self._write(data, last=last)
+                return True
+        return False
+
     def _start_watching(
         self, gone: asyncio.Timeout, keep_alive: float | None, deadline: float | None
     ) -> None:
@@ -102,11 +121,12 @@ class Response:
     async def _watch(self, gone: asyncio.Timeout, keep_alive: float | None, deadline: float | None) -> None:
         patience = keep_alive or deadline or _STALLED_SECONDS
         while True:
-            silence = time.monotonic() - self._last_write
-            if (deadline and silence >= deadline) or (self._is_writing and silence >= _STALLED_SECONDS):
+            silence, is_writing = time.monotonic() - self._last_write, self._writing.locked()
+            if (deadline and silence >= deadline) or (is_writing and silence >= _STALLED_SECONDS):
                 break
-            if keep_alive and silence >= keep_alive and not self._is_writing:
-                await self.write(b": keep-alive\n\n")
+            is_due = keep_alive and silence >= keep_alive and not is_writing
+            if is_due and not await self._write_or_give_up(b": keep-alive\n\n", last=False):
+                break
             try:
                 async with asyncio.timeout(patience - silence if silence < patience else patience):
                     while (await self._receive())["type"] != "http.disconnect":
