@@ -1,11 +1,13 @@
 """From a request in any wire format to the loop."""
 
+from collections.abc import Iterable
+
 from gateway.api.hosted import take_suffixes
 from gateway.api.request import Request
 from gateway.errors import BadRequest
 from gateway.loop.ask import Ask, Hosted
 from gateway.loop.events import Answer, Emit, Event
-from policies.tools import SEARCH, ToolPolicy, ToolRules
+from policies.tools import GATEWAY_TOOLS, SEARCH, ToolPolicy, ToolRules
 
 _NARROWING_HEADER = "X-Seekgate-Tools"
 
@@ -28,12 +30,18 @@ async def converse(request: Request, ask: Ask, emit: Emit = ignore) -> Answer:
 def complete_ask(request: Request, ask: Ask) -> None:
     """Add what every wire format says in the same way: by header, or by a suffix on the model's name."""
     ask.user = request.end_user(ask.user)
-    ask.narrowed = narrowing(request)
+    if by_header := narrowing(request):
+        narrow(ask, filter(by_header.permits, GATEWAY_TOOLS))
     suffixes = take_suffixes(ask.body)
     if "online" in suffixes:
         ask.hosted.setdefault(SEARCH, Hosted(":online", insists=True))
     if "offline" in suffixes:
-        ask.narrowed = _only([])
+        narrow(ask, ())
+
+
+def narrow(ask: Ask, tools: Iterable[str]) -> None:
+    """Leave the request only these of our tools, and none that it has given up already."""
+    ask.narrowed = _only([tool for tool in tools if not ask.narrowed or ask.narrowed.permits(tool)])
 
 
 def narrowing(request: Request) -> ToolPolicy | None:

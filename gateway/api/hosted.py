@@ -1,6 +1,7 @@
 """Providers' own search and fetch, in every spelling. Our tools serve them, and they never go upstream."""
 
 import re
+from dataclasses import replace
 
 from gateway.api import fields
 from gateway.errors import BadRequest
@@ -69,8 +70,18 @@ def read_hosted(spelling: str, options: Json, where: str, *, insists: bool = Fal
     return Hosted(spelling, max_uses, domains or None, {k: v for k, v in defaults.items() if v}, insists)
 
 
+def declare(hosted: dict[str, Hosted], ours: str, new: Hosted) -> None:
+    """Of two declarations that one tool serves the later counts, unless only the earlier limits domains."""
+    earlier = hosted.get(ours, new)
+    if earlier is not new and earlier.domains and new.domains:
+        message = f"`{earlier.spelling}` and `{new.spelling}` are one tool here. List domains on only one."
+        raise BadRequest(message, "tools")
+    hosted[ours] = replace(earlier if earlier.domains else new, insists=earlier.insists or new.insists)
+
+
 def take_hosted(body: Json, hosted: dict[str, Hosted]) -> None:
     """Move every hosted tool of a chat completions request into `hosted`."""
+    fields.refuse_other_spellings(body, _SEARCH_SWITCHES)
     for switch in _SEARCH_SWITCHES:
         if (options := body.pop(switch, None)) is None or options is False:
             continue
@@ -78,19 +89,24 @@ def take_hosted(body: Json, hosted: dict[str, Hosted]) -> None:
             raise fields.wrong(switch, "an object")
         options = options if isinstance(options, dict) else {}
         if options.get("mode") != "off":
-            hosted[SEARCH] = read_hosted(switch, options, f"{switch}.")
+            declare(hosted, SEARCH, read_hosted(switch, options, f"{switch}."))
 
     if plugins := fields.objects(body, "plugins"):
         for plugin in plugins:
+            fields.refuse_other_spellings(plugin, ("id",))
             if plugin.get("id") == "web" and plugin.get("enabled") is not False:
-                hosted[SEARCH] = read_hosted("the web plugin", plugin, "plugins[].", insists=True)
+                declare(hosted, SEARCH, read_hosted("the web plugin", plugin, "plugins[].", insists=True))
         _keep(body, "plugins", [plugin for plugin in plugins if plugin.get("id") != "web"])
 
     if tools := fields.objects(body, "tools"):
-        served_by = [hosted_as(tool) for tool in tools]
-        for ours, position in {ours: position for position, ours in enumerate(served_by) if ours}.items():
-            hosted[ours] = read_hosted(tool_name(tools[position]), tools[position], f"tools[{position}].")
-        _keep(body, "tools", [tool for tool, ours in zip(tools, served_by, strict=True) if not ours])
+        theirs = []
+        for position, tool in enumerate(tools):
+            fields.refuse_other_spellings(tool, ("type",))
+            if ours := hosted_as(tool):
+                declare(hosted, ours, read_hosted(tool_name(tool), tool, f"tools[{position}]."))
+            else:
+                theirs.append(tool)
+        _keep(body, "tools", theirs)
 
     if isinstance(choice := body.get("tool_choice"), dict) and (forced := hosted_as(choice)):
         body["tool_choice"] = {"type": "function", "function": {"name": forced}}

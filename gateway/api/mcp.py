@@ -7,7 +7,7 @@ from functools import partial
 from starlette.routing import Route
 
 from gateway.api.endpoint import route
-from gateway.api.request import Request
+from gateway.api.request import Request, check_complexity
 from gateway.api.tools import run_tool, toolbox
 from gateway.errors import ApiError
 from gateway.messages import Json
@@ -26,6 +26,7 @@ class _Handler:
 
     async def __call__(self, request: Request) -> None:
         body, tools = await request.body(), toolbox(request)
+        check_complexity(body)
         if not self._has_sdk:  # its import takes a second, which neither start-up nor the loop can spare
             await asyncio.to_thread(importlib.import_module, "gateway.api.mcp_server")
             self._has_sdk = True

@@ -5,6 +5,7 @@ import re
 from collections.abc import Mapping
 from importlib.metadata import version
 from importlib.resources import files
+from weakref import WeakKeyDictionary
 
 import yaml
 from starlette.routing import Route
@@ -17,11 +18,20 @@ from toolkit.kit import Toolkit
 
 
 def routes(service: Service) -> list[Route]:
-    return [route(service, "GET", "/openapi.json", describe, access="anyone")]
+    return [route(service, "GET", "/openapi.json", _Handler(), access="anyone")]
 
 
-async def describe(request: Request) -> None:
-    await request.response.json(await asyncio.to_thread(_description, request.setup.toolkit))
+class _Handler:
+    """Anyone may ask, so the work is done once for each config."""
+
+    def __init__(self) -> None:
+        self._descriptions: WeakKeyDictionary[Toolkit, Json] = WeakKeyDictionary()
+
+    async def __call__(self, request: Request) -> None:
+        toolkit = request.setup.toolkit
+        if toolkit not in self._descriptions:
+            self._descriptions[toolkit] = await asyncio.to_thread(_description, toolkit)
+        await request.response.json(self._descriptions[toolkit])
 
 
 def _description(toolkit: Toolkit) -> Json:

@@ -16,6 +16,11 @@ from gateway.messages import Json
 from gateway.service import Service
 from gateway.teams import Team
 
+_MAX_CONTAINERS = 250_000
+_MAX_COMMAS = 4_000_000
+_COUNTED_FROM = 2**20
+"""A body of fewer bytes is cheap to parse whatever it holds."""
+
 
 class Request:
     def __init__(self, service: Service, endpoint: str, scope: Scope, receive: Receive, send: Send) -> None:
@@ -86,7 +91,20 @@ class Request:
         return parse_object(await self.body())
 
 
+def check_complexity(body: bytes) -> None:
+    """Parsed, a body of tiny objects takes forty times its size, and holds everyone up for seconds.
+
+    Marks inside strings count too, but a text with this many is past any model's context.
+    """
+    if len(body) < _COUNTED_FROM:
+        return
+    if body.count(b"{") + body.count(b"[") > _MAX_CONTAINERS or body.count(b",") > _MAX_COMMAS:
+        message = f"The request has over {_MAX_CONTAINERS:,} brackets or {_MAX_COMMAS:,} commas. Send less."
+        raise ApiError(413, "request_too_large", message)
+
+
 def parse_object(body: bytes) -> Json:
+    check_complexity(body)
     try:
         parsed = orjson.loads(body.removeprefix(BOM_UTF8))
     except orjson.JSONDecodeError as error:

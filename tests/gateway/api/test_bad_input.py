@@ -125,3 +125,38 @@ async def test_no_mutation_of_a_request_gets_a_500(start, model):
         response = await gateway.http.post(PATH, json=body)
         assert response.status_code < 500, body
         assert "internal_error" not in response.text, body
+
+
+@pytest.mark.parametrize("path", [PATH, "/v1/responses", "/v1/messages", "/v1/embeddings", "/mcp"])
+@pytest.mark.parametrize(
+    ("item", "count"), [(b"{},", 400_000), (b"0,", 4_100_000)], ids=["objects", "numbers"]
+)
+async def test_a_body_of_countless_tiny_values_is_refused_unparsed(gateway, path, item, count):
+    response = await gateway.http.post(path, content=b'{"x": [' + item * count)
+    assert (response.status_code, "brackets" in response.json()["error"]["message"]) == (413, True)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"Enable_Search": True},
+        {"plugins": [{"ID": "web"}]},
+        {"tools": [function("find") | {"Type": "web_search"}]},
+    ],
+)
+async def test_hosted_search_cannot_slip_upstream_in_another_letter_case(gateway, model, change):
+    assert ((await gateway.http.post(PATH, json=GOOD | change)).status_code, model.requests) == (400, [])
+
+
+@pytest.mark.parametrize(
+    ("method", "path", "status", "marker"),
+    [
+        ("POST", "/v1/messages/batches", 404, "type"),
+        ("GET", "/v1/messages", 405, "type"),
+        ("GET", "/mcp", 405, "jsonrpc"),
+        ("GET", "/firecrawl/v2/scrape", 405, "success"),
+    ],
+)
+async def test_a_wrong_path_or_method_gets_its_apis_error_shape(gateway, method, path, status, marker):
+    response = await gateway.http.request(method, path)
+    assert (response.status_code, marker in response.json()) == (status, True)

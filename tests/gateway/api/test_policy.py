@@ -158,3 +158,11 @@ async def test_a_model_can_call_each_of_the_five_tools(start, model, web):
     assert [(each["tool"], each["status"]) for each in reply.seekgate["calls"]] == [
         (name, "ok") for name in model.tool_names()
     ]
+
+
+async def test_a_second_declaration_of_search_does_not_lift_the_firsts_domains(gateway, model):
+    limited = {"type": "web_search", "filters": {"allowed_domains": ["weather.example"]}}
+    model.script(calls(search()), says("Snow."))
+    await gateway.ask(tools=[limited, {"type": "x_search"}])
+    assert (OSLO in model.results()[0], BERGEN in model.results()[0]) == (True, False)
+    assert (await gateway.post(tools=[limited, limited])).status_code == 400
