@@ -57,9 +57,8 @@ def is_blank(db: sqlite3.Connection) -> bool:
 def _prepare(db: sqlite3.Connection) -> None:
     blank = is_blank(db)
     if blank:
-        db.execute(
-            "PRAGMA page_size = 16384"
-        )  # halves the cost of a large entry, and adds little to a small one
+        # Halves the cost of a large entry, and adds little to a small one.
+        db.execute("PRAGMA page_size = 16384")
     _use_wal(db)
     db.execute("PRAGMA synchronous = NORMAL")  # with WAL, a commit outlives the process without an fsync
     db.execute("PRAGMA secure_delete = ON")

@@ -4,9 +4,11 @@ import asyncio
 import logging
 from collections import deque
 from collections.abc import Sequence
+from secrets import token_bytes
 from typing import Any
 
 from gateway.store.operations import Backend, Delete, Get, Operation, Purge, Put, Result, StoreError, Tend
+from toolkit.state import MemoryState, State
 
 MAX_VALUE_BYTES = 8_000_000
 
@@ -15,10 +17,27 @@ _CLOSED = "The store is closed"
 _BATCH = 200
 _TICK = 0.25
 _TICKS_PER_TEND = 4
+_PURGE_MARK = "(store)", "last-purge"
+"""The scope, which is no team's, and key of an entry that changes with each purge."""
+_PURGE_MARK_SECONDS = 3600
 
 log = logging.getLogger(__name__)
 
 _Waiting = tuple[Operation[Any], asyncio.Future[Any]]
+
+
+class _OwnCache:
+    def __init__(self) -> None:
+        self._entries = MemoryState()
+
+    async def get(self, scope: str, key: str) -> bytes | None:
+        return await self._entries.get(scope, key)
+
+    async def put(self, scope: str, key: str, value: bytes, ttl: float) -> None:
+        await self._entries.put(scope, key, value, ttl)
+
+    def clear(self) -> None:
+        self._entries = MemoryState()
 
 
 class Store:
@@ -28,6 +47,9 @@ class Store:
         self.shared = backend.shared
         self.problem: str | None = None
         """Why the store is down."""
+        self._own_cache = _OwnCache()
+        self.cache: State = self if backend.shared else self._own_cache
+        """Where the toolkit's caches go: a server shares them, and a file is not worth the writes."""
         self._backend = backend
         self._loop = asyncio.get_running_loop()
         self._queue: deque[_Waiting] = deque()
@@ -35,6 +57,8 @@ class Store:
         self._ticks_waited = 0
         self._wake = asyncio.Event()
         self._tasks = [asyncio.create_task(self._pump()), asyncio.create_task(self._watch())]
+        if not backend.shared:
+            self._tasks.append(asyncio.create_task(self._follow_purges()))
         if problem:
             self._go_down(problem)
 
@@ -63,7 +87,10 @@ class Store:
             cursor, erased = await self.run(Purge(scope, cursor))
             total += erased
             if not cursor:
-                return total
+                break
+        if not self.shared:
+            await self.run(Put(*_PURGE_MARK, token_bytes(8), _PURGE_MARK_SECONDS))
+        return total
 
     async def attempt(self, operation: Operation[Result]) -> Result | None:
         try:
@@ -101,9 +128,19 @@ class Store:
             await self._wake.wait()
             self._wake.clear()
             while self._queue:
-                self._running = [self._queue.popleft() for _ in range(min(_BATCH, len(self._queue)))]
+                self._running = self._next_batch()
                 await self._run_batch(self._running)
                 self._running, self._ticks_waited = [], 0
+
+    def _next_batch(self) -> list[_Waiting]:
+        """Bounded in bytes too, or one team's large writes would look like an outage to everyone."""
+        batch: list[_Waiting] = []
+        size = 0
+        while self._queue and len(batch) < _BATCH and size < MAX_VALUE_BYTES:
+            operation, _ = self._queue[0]
+            size += len(operation.value) if isinstance(operation, Put) else 0
+            batch.append(self._queue.popleft())
+        return batch
 
     async def _run_batch(self, batch: list[_Waiting]) -> None:
         try:
@@ -130,6 +167,15 @@ class Store:
                     self._go_down(f"no answer in {self._backend.patience:g} s")
             if ticks % _TICKS_PER_TEND == 0 and not (self.problem and self._running):
                 self._submit(Tend()).cancel()  # nobody waits for the result
+
+    async def _follow_purges(self) -> None:
+        """Another process purges the file, and cannot reach what this one has cached."""
+        seen = await self.get(*_PURGE_MARK)
+        while True:
+            await asyncio.sleep(_TICK * _TICKS_PER_TEND)
+            if (mark := await self.get(*_PURGE_MARK)) and mark != seen:
+                seen = mark
+                self._own_cache.clear()
 
     def _go_down(self, reason: str) -> None:
         problem = f"The store at {self._backend.name} is down: {reason.rstrip('.')}"

@@ -111,3 +111,15 @@ async def test_a_file_locked_by_another_program_is_an_outage_that_ends(path, con
     await until(store.ready)
     await store.put("team", "key", b"later", 60)
     assert await store.get("team", "key") == b"later"
+
+
+async def test_a_purge_by_another_process_empties_the_cache_of_a_running_one(path, connect):
+    worker, command = await connect(f"sqlite://{path}"), await connect(f"sqlite://{path}")
+    await worker.cache.put("team", "search", b"hits", 60)
+    assert await worker.cache.get("team", "search") == b"hits"
+    await command.purge("team")
+
+    async def is_gone():
+        return await worker.cache.get("team", "search") is None
+
+    await until(is_gone)
