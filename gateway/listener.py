@@ -27,10 +27,9 @@ def listen(config: Config, host: str, port: int) -> socket.socket:
             f"With no team keys the gateway serves loopback only, not {host}. Run "
             "`seekgate keys make --team NAME`, or set SEEKGATE_API_KEY if you have no config file."
         )
-    own_names = {
-        str(bound),
-        *(("localhost", "127.0.0.1") if bound.is_loopback or bound.is_unspecified else ()),
-    }
+    own_names = {str(bound)}
+    if bound.is_loopback or bound.is_unspecified:
+        own_names |= {"localhost", "127.0.0.1"}
     _refuse_own_address(config, own_names, port)
     try:
         return socket.create_server(
@@ -40,11 +39,7 @@ def listen(config: Config, host: str, port: int) -> socket.socket:
             dualstack_ipv6=bound.version == 6 and bound.is_unspecified,
         )
     except OSError as error:
-        if error.errno == errno.EADDRINUSE:
-            raise ConfigError(
-                f"Port {port} is in use: stop what holds it, or choose another --port"
-            ) from None
-        raise ConfigError(f"Cannot listen on {host}:{port}: {os.strerror(error.errno or 0)}") from None
+        raise ConfigError(_why_not(error, host, port)) from None
 
 
 def url_of(listener: socket.socket) -> str:
@@ -60,6 +55,13 @@ def allow_many_connections() -> None:
         soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
         wanted = 65_536 if hard == resource.RLIM_INFINITY else min(hard, 65_536)
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
+
+
+def _why_not(error: OSError, host: str, port: int) -> str:
+    if error.errno == errno.EADDRINUSE:
+        return f"Port {port} is in use: stop what holds it, or choose another --port"
+    cause = os.strerror(error.errno or 0)
+    return f"Cannot listen on {host}:{port} ({cause}): choose another --host or --port"
 
 
 def _refuse_own_address(config: Config, hosts: set[str], port: int) -> None:

@@ -11,8 +11,8 @@ from typing import Any, Literal, get_args, get_origin
 from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 
+from gateway.config.annotations import alternatives, is_section, public_fields
 from gateway.config.json_schema import json_schema
-from gateway.config.reading import alternatives, is_section, public_fields
 from gateway.config.schema import Config
 from policies.tools import WEB_TOOLS
 from toolkit.kit import Toolkit
@@ -39,11 +39,13 @@ def settings() -> Iterator[str]:
             kind = type_name(field.annotation, places)
             rows.append([code(name), kind, default(field), field.description or ""])
         tables[places[section]] = table(["Key", "Type", "Default", "Meaning"], rows)
-    order = ["", *public_fields(Config)]
-    for place in sorted(
-        tables, key=lambda place: (".endpoints" in place, order.index(place.partition(".")[0]))
-    ):
+    for place in sorted(tables, key=position):
         yield f"### {code(place) if place else 'Top level'}\n\n{tables[place]}"
+
+
+def position(place: str) -> tuple[bool, int]:
+    """The order of the top-level keys, with the rarely needed REST definitions last."""
+    return ".endpoints" in place, ["", *public_fields(Config)].index(place.partition(".")[0])
 
 
 def sections_in(annotation: Any, suffix: str = "") -> Iterator[tuple[type[BaseModel], str]]:

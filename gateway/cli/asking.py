@@ -3,11 +3,12 @@
 from pathlib import Path
 
 from gateway.api.chat.reply import completion
-from gateway.cli.in_process import chosen_team, running, visiting
+from gateway.cli.in_process import running, visiting
+from gateway.cli.lookup import chosen_team, model_named
 from gateway.cli.model_kinds import chats
 from gateway.cli.narration import Narration
-from gateway.cli.output import CommandError, note, say_json
-from gateway.config.problems import suggest
+from gateway.cli.output import SEE_DOCTOR, CommandError, note, say_json
+from gateway.cli.summary import how_to_add_a_model
 from gateway.config.schema import Config
 from gateway.loop.ask import Ask
 from gateway.service import Setup
@@ -30,10 +31,10 @@ async def ask(
 ) -> None:
     team = chosen_team(config, team_name)
     if not config.models:
-        raise CommandError("There is no model. `seekgate doctor` says how to add one.")
+        raise CommandError(f"There is no model. {how_to_add_a_model(path)}")
     async with running(config, path) as service:
         setup = service.setup
-        chosen = _named(setup, model.strip()) if model else await _default(setup, team)
+        chosen = model_named(config, setup.models, model) if model else await _default(setup, team)
         if SEARCH not in team.policy(chosen.entry).granted:
             note(f"Team {team.name} may not search. Grant that with `tools: {{profile: web}}`.")
         body = {"model": chosen.name, "messages": [{"role": "user", "content": question}], "stream": True}
@@ -42,21 +43,13 @@ async def ask(
             async with visiting(service, team, "cli") as visit:
                 answer = await setup.engine.answer(Ask(body), team, visit, narration.show)
         except UpstreamError as error:
-            raise CommandError(
-                f"{error.message}\n`seekgate doctor` tries each model and says what to fix."
-            ) from None
+            raise CommandError(f"{error.message}\n{SEE_DOCTOR}") from None
         finally:
             narration.end_line()
     if as_json:
         say_json(completion(answer))
     else:
         narration.conclude(answer, lists_sources=not team.citations.source_list)
-
-
-def _named(setup: Setup, name: str) -> Model:
-    if model := setup.models.find(name):
-        return model
-    raise CommandError(f"There is no model {name}: {suggest(name, setup.config.models)}")
 
 
 async def _default(setup: Setup, team: Team) -> Model:

@@ -5,22 +5,26 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from pathlib import Path
 
-from gateway.cli.options import team_named
-from gateway.cli.output import CommandError
+from gateway.cli.output import CommandError, note
+from gateway.cli.storage import StoreFailure
 from gateway.config.schema import Config
 from gateway.errors import CLIENT_GONE, ApiError, new_request_id
 from gateway.governance.visit import Visit
 from gateway.service import Service
 from gateway.store.operations import StoreError
-from gateway.teams import DEFAULT_TEAM, Team, Teams
+from gateway.teams import Team
 
 
 @asynccontextmanager
 async def running(config: Config, path: Path | None) -> AsyncIterator[Service]:
     try:
         async with Service(config, os.environ, path).running() as service:
+            for warning in (*config.source.provider_warnings(), *service.setup.toolkit.accounts.warnings):
+                note(warning)
             yield service
-    except (ApiError, StoreError) as error:
+    except StoreError as error:
+        raise StoreFailure(config, error) from None
+    except ApiError as error:
         raise CommandError(str(error)) from None
 
 
@@ -44,13 +48,3 @@ async def visiting(service: Service, team: Team, endpoint: str) -> AsyncIterator
     finally:
         setup.requests -= 1
         visit.close(status)
-
-
-def chosen_team(config: Config, name: str | None) -> Team:
-    """With no name, the only team, or else the one called `default`."""
-    if name is not None:
-        return team_named(config, name)
-    teams = Teams(config).by_name
-    if len(teams) > 1 and DEFAULT_TEAM not in teams:
-        raise CommandError(f"Choose a team with --team: {', '.join(teams)}.")
-    return teams.get(DEFAULT_TEAM) or next(iter(teams.values()))

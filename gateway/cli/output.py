@@ -4,12 +4,14 @@ import json
 import re
 import sys
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import TextIO
 
 # Control characters but for tab and newline, and the marks that reorder text.
 _UNPRINTABLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _UNLIMITED_WIDTH = 10_000
+
+SEE_DOCTOR = "`seekgate doctor` tries each model and provider, and says what to fix."
 
 
 class CommandError(Exception):
@@ -46,7 +48,7 @@ def say_table(headings: Sequence[str], rows: Iterable[Sequence[str]], *, numbers
         table.add_column(heading, overflow="fold", justify="right" if is_number else "left")
     for row in rows:
         table.add_row(*(Text(plain(cell)) for cell in row))
-    console = Console(width=None if sys.stdout.isatty() else _UNLIMITED_WIDTH)
+    console = Console(width=None if _is_terminal(sys.stdout) else _UNLIMITED_WIDTH)
     with console.capture() as captured:
         console.print(table)
     _write(sys.stdout, "".join(f"{line.rstrip()}\n" for line in captured.get().splitlines()))
@@ -55,7 +57,7 @@ def say_table(headings: Sequence[str], rows: Iterable[Sequence[str]], *, numbers
 @contextmanager
 def progress(activity: str) -> Iterator[None]:
     """A spinner while the block runs, if someone is watching."""
-    if not sys.stderr.isatty():
+    if not _is_terminal(sys.stderr):
         yield
         return
     from rich.console import Console
@@ -65,7 +67,20 @@ def progress(activity: str) -> Iterator[None]:
         yield
 
 
-def _write(stream: TextIO, text: str) -> None:
+def _is_terminal(stream: TextIO | None) -> bool:
+    return stream is not None and stream.isatty()
+
+
+def _write(stream: TextIO | None, text: str) -> None:
+    if stream is None:  # closed by whoever started us
+        return
     encoding = stream.encoding or "utf-8"
-    stream.write(text.encode(encoding, "replace").decode(encoding))
-    stream.flush()
+    try:
+        stream.write(text.encode(encoding, "replace").decode(encoding))
+        stream.flush()
+    except BrokenPipeError:
+        raise  # typer ends the command quietly
+    except OSError as error:
+        with suppress(OSError):
+            stream.close()  # or Python would try the write again as it exits
+        sys.exit(f"The output cannot be written: {error.strerror}")

@@ -9,7 +9,8 @@ from mcp.server import Server
 from mcp.server.stdio import stdio_server
 
 from gateway.api.mcp_server import tool_server
-from gateway.cli.in_process import chosen_team, running, visiting, without_models
+from gateway.cli.in_process import running, visiting, without_models
+from gateway.cli.lookup import chosen_team
 from gateway.cli.output import note
 from gateway.config.schema import Config
 from gateway.errors import ApiError
@@ -36,8 +37,6 @@ async def serve(config: Config, path: Path | None, team_name: str | None) -> Non
 async def _serve(config: Config, path: Path | None, team: str) -> None:
     async with running(without_models(config), path) as service:
         tools = _TeamTools(service, team)
-        for warning in service.setup.toolkit.accounts.warnings:
-            note(warning)
         if not tools.schemas():
             note(f"Team {team} has no tools. Grant some with `tools: {{profile: web}}`.")
         await asyncio.shield(_converse(tool_server(tools.schemas, tools.run)))

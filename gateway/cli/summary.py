@@ -9,11 +9,6 @@ from gateway.teams import Team, Teams
 from policies.tools import QVERIS_TOOLS, SEARCH
 from toolkit.kit import Toolkit
 
-_NO_MODEL = (
-    "There is no model. Set OPENAI_API_KEY, OPENAI_BASE_URL, ANTHROPIC_API_KEY or GEMINI_API_KEY, "
-    "start Ollama, or run `seekgate init`."
-)
-
 
 @dataclass(frozen=True, slots=True)
 class TeamSummary:
@@ -55,9 +50,9 @@ class Summary:
 def summarize(config: Config, path: Path | None, env: Mapping[str, str]) -> Summary:
     teams, toolkit = Teams(config), Toolkit(config, env)
     summaries = {name: _team(team, config, toolkit) for name, team in teams.by_name.items()}
-    warnings = [*config.source.warnings, *toolkit.accounts.warnings]
+    warnings = [*config.source.all_warnings(), *toolkit.accounts.warnings]
     if not config.models:
-        warnings.append("There is no model: add one under `models`." if path else _NO_MODEL)
+        warnings.append(f"There is no model. {how_to_add_a_model(path)}")
     granted = {name: set(team.policy().granted) for name, team in teams.by_name.items()}
     if any(tools.intersection(QVERIS_TOOLS).difference(toolkit.tools) for tools in granted.values()):
         warnings.append("The QVeris tools are granted but left out: set QVERIS_API_KEY.")
@@ -66,6 +61,15 @@ def summarize(config: Config, path: Path | None, env: Mapping[str, str]) -> Summ
     providers = dict.fromkeys(name for team in summaries.values() for name in team.providers)
     source = str(path or "built-in (no seekgate.yaml here)")
     return Summary(source, list(config.models), list(providers), teams.open, summaries, warnings)
+
+
+def how_to_add_a_model(path: Path | None) -> str:
+    if path:
+        return "Add one under `models`."
+    return (
+        "Set OPENAI_API_KEY, OPENAI_BASE_URL, ANTHROPIC_API_KEY or GEMINI_API_KEY, or start Ollama "
+        "(elsewhere: set OLLAMA_HOST). Then run this again."
+    )
 
 
 def _team(team: Team, config: Config, toolkit: Toolkit) -> TeamSummary:

@@ -8,14 +8,15 @@ from typing import Any
 import typer
 
 from gateway.cli.in_process import running, visiting, without_models
-from gateway.cli.options import load, team_named
-from gateway.cli.output import CommandError, note, progress, say, say_json
+from gateway.cli.lookup import chosen_team, load
+from gateway.cli.output import SEE_DOCTOR, CommandError, note, progress, say, say_json
 from gateway.config.access import TeamSettings, ToolSettings
 from gateway.config.problems import suggest
 from gateway.config.schema import Config
 from gateway.errors import ApiError
 from gateway.teams import DEFAULT_TEAM, Team
 from gateway.toolbox import Toolbox, has_failed
+from policies.tools import SEARCH
 from toolkit.tools.base import Tool, ToolResult
 
 
@@ -31,15 +32,24 @@ def run_tool(
     """Print the result. `more` holds further arguments as NAME=VALUE."""
     given = {key: value for key, value in arguments.items() if value is not None}
     config, path = load(config_file)
-    caller = _operator(config) if team is None else team_named(config, team)
+    caller = _operator(config) if team is None else chosen_team(config, team)
     with progress(f"Running {name}"):
         result = asyncio.run(_run(config, path, caller, name, given, more))
     if as_json:
         say_json(result.data)
+    elif has_failed(result):
+        note(_failure(name, result))
     else:
-        (note if has_failed(result) else say)(result.text)
+        say(result.text)
     if has_failed(result):
         raise typer.Exit(2 if result.status == "invalid" else 1)
+
+
+def _failure(name: str, result: ToolResult) -> str:
+    """A failed search's text ends with advice for a model."""
+    if name == SEARCH and result.status == "failed":
+        return f"Search failed: {result.data['error']}\n{SEE_DOCTOR}"
+    return result.text
 
 
 def _operator(config: Config) -> Team:
@@ -53,8 +63,6 @@ async def _run(
 ) -> ToolResult:
     async with running(without_models(config), path) as service:
         toolkit = service.setup.toolkit
-        for warning in toolkit.accounts.warnings:
-            note(warning)
         arguments |= _pairs(toolkit.tools[name], more)
         try:
             async with visiting(service, team, "cli") as visit:
@@ -62,9 +70,8 @@ async def _run(
         except ApiError as error:
             if error.status != 403:
                 raise
-            raise CommandError(
-                f"Team {team.name} may not use {name}: {team.policy().explain(name).rule}"
-            ) from None
+            rule = team.policy().explain(name).rule
+            raise CommandError(f"Team {team.name} may not use {name}: {rule}") from None
 
 
 def _pairs(tool: Tool, more: Sequence[str]) -> dict[str, str]:

@@ -48,9 +48,8 @@ class Document:
         """Scalars stay text: the setting that takes one decides whether it is a number."""
         if found := _NO_BREAK_SPACE.search(self.text):
             line = self.text.count("\n", 0, found.start()) + 1
-            raise ConfigError(
-                f"{self.path}:{line}: has a no-break space, as pasted text does: type a plain one"
-            )
+            message = "has a no-break space, as pasted text does: type a plain one"
+            raise ConfigError(f"{self.path}:{line}: {message}")
         try:
             root: yaml.Node | None = yaml.compose(self.text, yaml.CBaseLoader)
             return root

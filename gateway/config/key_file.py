@@ -1,10 +1,8 @@
 """The keys in a config file. Editing them needs none of the variables that the rest of the file reads."""
 
-import os
-import time
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -14,10 +12,10 @@ from gateway.config.document import Document
 from gateway.config.keys import entry_hash, hash_of, hashed_entry, is_hashed
 from gateway.config.problems import ConfigError
 from gateway.config.reading import Reading
+from gateway.config.saving import locked, save
 from gateway.config.splicing import Step, items_of, with_item, without_item
 
 _ID_LENGTH = 12
-_LOCK_SECONDS = 5
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,22 +52,21 @@ def list_keys(path: Path, env: Mapping[str, str]) -> list[StoredKey]:
 
 def add_key(path: Path, env: Mapping[str, str], team: str | None, key: str) -> tuple[StoredKey, bool]:
     """The key as stored, and whether it is its owner's first."""
-    with _locked(path) as draft:
+    with locked(path) as draft:
         document = Document.read(path)
         before, root, names = _keys(document, env), document.parse(), _location(team)
         found = _follow(root, names)
-        edited = replace(
-            document, text=with_item(document.text, root, found, names[len(found) :], hashed_entry(key))
-        )
+        text = with_item(document.text, root, found, names[len(found) :], hashed_entry(key))
+        edited = replace(document, text=text)
         after = _checked(edited, env, [*(old.hash for old in before), hash_of(key)])
-        _save(edited, draft)
+        save(edited, draft)
     added = next(new for new in after if new.hash == hash_of(key))
     return added, all(old.team != added.team for old in before)
 
 
 def remove_key(path: Path, env: Mapping[str, str], wanted: str) -> StoredKey:
     """Remove every entry that stands for the key, which is given as its id or as itself."""
-    with _locked(path) as draft:
+    with locked(path) as draft:
         document = Document.read(path)
         keys = _keys(document, env)
         chosen = [key for key in keys if key.id == wanted.lower() or key.hash == entry_hash(wanted)]
@@ -80,7 +77,7 @@ def remove_key(path: Path, env: Mapping[str, str], wanted: str) -> StoredKey:
             text = without_item(text, key.holder, key.node)
         edited = replace(document, text=text)
         _checked(edited, env, [key.hash for key in keys if key not in chosen])
-        _save(edited, draft)
+        save(edited, draft)
     return chosen[0]
 
 
@@ -94,9 +91,8 @@ def _keys(document: Document, env: Mapping[str, str]) -> list[StoredKey]:
         found = _follow(root, names := _location(team))
         for node in items_of(found[-1][1]) if len(found) == len(names) else []:
             entry = reading.value(node, str)
-            keys.append(
-                StoredKey(team, entry_hash(entry) if isinstance(entry, str) else "", node, found[-1][1])
-            )
+            digest = entry_hash(entry) if isinstance(entry, str) else ""
+            keys.append(StoredKey(team, digest, node, holder=found[-1][1]))
     return keys
 
 
@@ -121,41 +117,3 @@ def _follow(node: Node | None, names: Sequence[str]) -> list[Step]:
         if key.value.strip().casefold() == names[0].casefold():
             return [(key, value), *_follow(value, names[1:])]
     return []
-
-
-@contextmanager
-def _locked(path: Path) -> Iterator[Path]:
-    """A draft beside the file, which only one process can create: two edits at once would lose one."""
-    draft = path.resolve().with_name(f"{path.resolve().name}.lock")
-    try:
-        _claim(draft)
-        try:
-            yield draft
-        except BaseException:
-            draft.unlink(missing_ok=True)
-            raise
-    except OSError as error:
-        raise ConfigError(f"{path}: cannot be written: {error.strerror}") from None
-
-
-def _claim(draft: Path) -> None:
-    deadline = time.monotonic() + _LOCK_SECONDS
-    while time.monotonic() < deadline:
-        with suppress(FileExistsError):
-            return draft.touch(0o600, exist_ok=False)
-        time.sleep(0.02)
-    raise ConfigError(f"{draft} exists: if no other `seekgate keys` is running, remove it")
-
-
-def _save(document: Document, draft: Path) -> None:
-    """Replace the file in one step, keeping its encoding, mode, owner and any link to it."""
-    target = document.path.resolve()
-    with draft.open("wb") as file:
-        file.write(document.text.encode(document.encoding))
-        file.flush()
-        os.fsync(file.fileno())
-    status = target.stat()
-    if (draft.stat().st_uid, draft.stat().st_gid) != (status.st_uid, status.st_gid):
-        os.chown(draft, status.st_uid, status.st_gid)
-    draft.chmod(status.st_mode)
-    draft.replace(target)

@@ -9,10 +9,11 @@ from pydantic import ValidationError
 from pydantic.alias_generators import to_snake
 from pydantic_core import ErrorDetails
 
+from gateway.config.annotations import public_fields
 from gateway.config.builtin import VARIABLES, built_in_values
 from gateway.config.document import Document
 from gateway.config.problems import ConfigError, Location, Problem, printable, suggest
-from gateway.config.reading import Reading, public_fields
+from gateway.config.reading import Reading
 from gateway.config.references import broken_references
 from gateway.config.schema import Config, Source
 
@@ -32,7 +33,8 @@ def find_config(option: Path | None, env: Mapping[str, str]) -> Path | None:
     """A file that was asked for is returned even if it is missing, so that loading it fails."""
     if asked := option or env.get("SEEKGATE_CONFIG", "").strip():
         return Path(asked).expanduser()
-    return DEFAULT_FILE if DEFAULT_FILE.exists() or DEFAULT_FILE.is_symlink() else None
+    usual = (DEFAULT_FILE, DEFAULT_FILE.with_suffix(".yml"))
+    return next((path for path in usual if path.exists() or path.is_symlink()), None)
 
 
 def load_config(path: Path | None, env: Mapping[str, str]) -> Config:
@@ -45,23 +47,23 @@ def load_config(path: Path | None, env: Mapping[str, str]) -> Config:
 
 def _load_built_in(env: Mapping[str, str]) -> Config:
     try:
-        return _validate(built_in_values(env), Reading(env), "built-in config")
+        config = _validate(built_in_values(env), Reading(env), "built-in config")
     except ConfigError as error:
         message = str(error)
         for setting, variable in VARIABLES:
             message = message.replace(setting, variable)
         raise ConfigError(message) from None
+    return config.loaded_from(Source(warnings=tuple(_doubts(config))))
 
 
 def _load_document(document: Document, env: Mapping[str, str]) -> Config:
     reading = Reading(env)
     config = _validate(reading.file(document), reading, str(document.path))
-    keyless = {at[1]: name for at, name in reading.unset.items() if at[0] == "providers"}
+    keyless = {str(at[1]): name for at, name in reading.unset.items() if at[0] == "providers"}
     for team in config.teams.values():
         keyless = {provider: name for provider, name in keyless.items() if provider not in team.provider_keys}
-    warnings = [f"Provider {provider} is left out: set {name}." for provider, name in keyless.items()]
     providers = {name: settings for name, settings in config.providers.items() if name not in keyless}
-    source = Source(document.text_hash, (*warnings, *_warnings(config, reading, env)))
+    source = Source(document.text_hash, tuple(keyless.items()), tuple(_warnings(config, reading, env)))
     return config.model_copy(update={"providers": providers}).loaded_from(source)
 
 
@@ -89,9 +91,10 @@ def _validate(values: dict[str, Any], reading: Reading, source: str) -> Config:
 
 
 def _is_provider_key(at: Location) -> bool:
-    return at == ("qveris", "api_key") or (
-        at[:1] == ("providers",) and at[2:3] in (("api_key",), ("secrets",))
-    )
+    match at:
+        case ("qveris", "api_key") | ("providers", _, "api_key" | "secrets", *_):
+            return True
+    return False
 
 
 def _problem(error: ErrorDetails, reading: Reading) -> Problem:
@@ -112,11 +115,13 @@ def _problem(error: ErrorDetails, reading: Reading) -> Problem:
 def _warnings(config: Config, reading: Reading, env: Mapping[str, str]) -> Iterator[str]:
     if name := reading.unset.get(("qveris", "api_key")):
         yield f"qveris.api_key is empty: set {name}."
-    for name, model in config.models.items():
-        if model.api_key is not None and not model.api_key.get_secret_value():
-            yield f"Model {name} has an empty api_key: set its variable, or remove the line."
+    yield from _doubts(config)
     for name, team in config.teams.items():
         if not team.keys:
             yield f"Team {name} has no keys, so nobody can use it: run `seekgate keys make --team {name}`."
     if env.get("SEEKGATE_API_KEY") and not config.teams:
         yield 'SEEKGATE_API_KEY is not read when there is a config file: add "${SEEKGATE_API_KEY}" to a team.'
+
+
+def _doubts(config: Config) -> list[str]:
+    return [f"Model {name} {doubt}." for name, model in config.models.items() for doubt in model.doubts()]

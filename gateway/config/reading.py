@@ -3,13 +3,13 @@
 import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from types import NoneType, UnionType
-from typing import Annotated, Any, Literal, Union, get_args, get_origin
+from types import NoneType
+from typing import Any, Literal, get_args, get_origin
 
 from pydantic import BaseModel
-from pydantic.fields import FieldInfo
 from yaml import MappingNode, Node, ScalarNode, SequenceNode
 
+from gateway.config.annotations import alternatives, is_section, public_fields
 from gateway.config.document import Document
 from gateway.config.problems import ConfigError, Location, Problem
 from gateway.config.schema import Config
@@ -148,20 +148,6 @@ class Reading:
         return _ABSENT
 
 
-def public_fields(section: type[BaseModel]) -> dict[str, FieldInfo]:
-    """A section's settings under the names that a config file uses."""
-    return {field.alias or name: field for name, field in section.model_fields.items()}
-
-
-def alternatives(annotation: Any) -> list[Any]:
-    """The types that an annotation admits, without `None` and constraints."""
-    if get_origin(annotation) is Annotated:
-        return alternatives(get_args(annotation)[0])
-    if get_origin(annotation) in (Union, UnionType):
-        return [kind for member in get_args(annotation) for kind in alternatives(member)]
-    return [] if annotation is NoneType else [annotation]
-
-
 def _entry(kind: Any, key: str) -> tuple[str, Any]:
     """The name and type of a block's entry. The type is None for a key that the section lacks."""
     if not is_section(kind):
@@ -181,10 +167,6 @@ def _node_class(kind: Any) -> type[Node]:
     if is_section(kind) or get_origin(kind) in (dict, Mapping):
         return MappingNode
     return SequenceNode if get_origin(kind) in _LISTS else ScalarNode
-
-
-def is_section(kind: Any) -> bool:
-    return isinstance(kind, type) and issubclass(kind, BaseModel)
 
 
 def is_null(node: Node) -> bool:

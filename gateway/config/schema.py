@@ -8,11 +8,11 @@ from urllib.parse import unquote, urlsplit
 
 from pydantic import AfterValidator, BaseModel, Field, SecretStr, StringConstraints
 
-from gateway.config.access import AdminSettings, DomainSettings, TeamSettings, ToolFilter, ToolSettings
+from gateway.config.access import AdminSettings, DomainSettings, TeamSettings, ToolSettings
 from gateway.config.keys import is_hashed
+from gateway.config.models import ModelSettings
 from gateway.governance.settings import ObservabilitySettings
 from gateway.loop.settings import CitationSettings, LoopSettings, MemorySettings
-from gateway.upstream.settings import UpstreamSettings
 from toolkit.section import Section
 from toolkit.settings import ToolkitSettings
 
@@ -40,11 +40,6 @@ def _origin(origin: str) -> str:
 Name = Annotated[str, StringConstraints(min_length=1, max_length=200)]
 
 
-class ModelSettings(UpstreamSettings):
-    tools: ToolFilter = ToolFilter()
-    """A further filter on tools, for every team that uses this model."""
-
-
 class ServerSettings(Section):
     user_header: str | None = Field(None, pattern=r"^[A-Za-z0-9_-]+$")
     """A request header that names the end user, such as `X-OpenWebUI-User-Id`."""
@@ -61,7 +56,15 @@ class Source:
     """How a config was loaded."""
 
     text_hash: str = ""
+    left_out: tuple[tuple[str, str], ...] = ()
+    """Each provider that the file lists in vain, with the unset variable that its key names."""
     warnings: tuple[str, ...] = ()
+
+    def provider_warnings(self) -> list[str]:
+        return [f"Provider {name} is left out: set {variable}." for name, variable in self.left_out]
+
+    def all_warnings(self) -> list[str]:
+        return [*self.provider_warnings(), *self.warnings]
 
 
 class Config(ToolkitSettings):

@@ -18,9 +18,9 @@ logger = logging.getLogger(__name__)
 class Changes:
     """Tells when a file's text has changed, however it was saved: in place, by rename or behind a link."""
 
-    def __init__(self, path: Path, current: Config | None = None) -> None:
+    def __init__(self, path: Path, current: Config) -> None:
         self._path = path
-        self._reported = self._seen = current.source.text_hash if current else self._look()
+        self._reported = self._seen = current.source.text_hash
 
     def settled(self) -> bool:
         """True once for each new text, at the second look that finds it: the first may catch half a save."""
@@ -41,11 +41,11 @@ async def watch(
     path: Path | None,
     env: Mapping[str, str],
     apply: Callable[[Config], Awaitable[None]],
-    current: Config | None = None,
+    current: Config,
     *,
     interval: float = 0.5,
 ) -> None:
-    """Apply each new config, for ever. With `current`, an edit made since it was loaded counts too."""
+    """Apply each new config, for ever. An edit made since `current` was loaded counts too."""
     changes = Changes(path, current) if path else None
     with _hangups() as hangup:
         while True:
@@ -68,7 +68,7 @@ async def _reload(
         logger.exception("The old config stays: the new one could not be applied.")
     else:
         logger.info("Reloaded the config.")
-        for warning in config.source.warnings:
+        for warning in config.source.all_warnings():
             logger.warning("%s", warning)
 
 

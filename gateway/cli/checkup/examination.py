@@ -5,12 +5,14 @@ import os
 from collections.abc import Collection, Sequence
 from contextlib import aclosing
 from dataclasses import replace
+from pathlib import Path
 
 from gateway.cli.checkup.finding import Finding
 from gateway.cli.checkup.models import ModelChecks
 from gateway.cli.checkup.providers import check_providers
+from gateway.cli.storage import StoreFailure, store_kind, store_of
+from gateway.cli.summary import how_to_add_a_model
 from gateway.config.schema import Config
-from gateway.store.connect import open_store
 from gateway.store.operations import StoreError
 from gateway.upstream.connections import Connections
 from gateway.upstream.models import Models
@@ -21,17 +23,19 @@ from toolkit.redaction import redact
 _DETAIL_CHARS = 300
 
 
-async def examine(config: Config, model_names: Sequence[str], timeout: float) -> list[Finding]:
+async def examine(config: Config, path: Path | None, names: Sequence[str], timeout: float) -> list[Finding]:
     async with aclosing(Connections()) as connections, Toolkit(config, os.environ) as toolkit:
         models = Models(config.models, os.environ, connections)
         await models.prepare()
-        groups = await asyncio.gather(
-            ModelChecks(models, config.models, toolkit.schema(SEARCH), timeout).run(model_names),
+        of_models, of_providers, of_store = await asyncio.gather(
+            ModelChecks(models, config.models, toolkit.schema(SEARCH), timeout).run(names),
             check_providers(config, toolkit.accounts),
-            _check_store(config.store),
+            _check_store(config),
         )
+    if not config.models:
+        of_models = [Finding("model", "(none)", "failed", "no model is set up", how_to_add_a_model(path))]
     secrets = {*config.secrets(), *models.secrets, *toolkit.accounts.secrets}
-    return [_presentable(finding, secrets) for group in groups for finding in group]
+    return [_presentable(finding, secrets) for finding in (*of_models, *of_providers, of_store)]
 
 
 def _presentable(finding: Finding, secrets: Collection[str]) -> Finding:
@@ -39,15 +43,11 @@ def _presentable(finding: Finding, secrets: Collection[str]) -> Finding:
     return replace(finding, detail=" ".join(redact(finding.detail, secrets).split())[:_DETAIL_CHARS])
 
 
-async def _check_store(url: str | None) -> list[Finding]:
-    is_file = not url or url.lower().startswith("sqlite")
+async def _check_store(config: Config) -> Finding:
     try:
-        async with aclosing(await open_store(url, os.environ)) as store:
-            problem = store.problem
-    except StoreError as error:
-        problem = str(error)
-    name = "sqlite" if is_file else "redis"
-    if problem is None:
-        return [Finding("store", name, "ok", "answers")]
-    fix = "Set `store` to a file that you may write." if is_file else "Start the server, or correct `store`."
-    return [Finding("store", name, "failed", problem, fix)]
+        async with store_of(config) as store:
+            if store.problem:
+                raise StoreError(store.problem)
+    except StoreFailure as failure:
+        return Finding("store", store_kind(config), "failed", failure.problem, failure.fix)
+    return Finding("store", store_kind(config), "ok", "answers")

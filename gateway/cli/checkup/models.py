@@ -28,10 +28,6 @@ _QUESTION = "Use your search tool to find today's weather in Oslo."
 _TRIED_PER_PATTERN = 3
 _AT_ONCE_PER_SERVER = 2
 """A local server loads its models in turn, and the wait would pass for a failure."""
-_NO_MODEL_FIX = (
-    "Set OPENAI_API_KEY, OPENAI_BASE_URL or ANTHROPIC_API_KEY, or start Ollama. "
-    "With a config file, add one under `models`."
-)
 _TOOLS_FIX = (
     "Turn on the server's tool calling (llama.cpp: --jinja; vLLM: --enable-auto-tool-choice and "
     "--tool-call-parser), or set `tool_calling: prompt` on the model."
@@ -52,8 +48,6 @@ class ModelChecks:
 
     async def run(self, names: Sequence[str]) -> list[Finding]:
         """With no names, every entry."""
-        if not self._entries:
-            return [Finding("model", "(none)", "failed", "no model is set up", _NO_MODEL_FIX)]
         # Ollama's models go by two names.
         entries = [name for name in self._entries if not self._is_twin(name)]
         groups = await asyncio.gather(*map(self._check_entry, names or entries))

@@ -33,17 +33,21 @@ async def check_providers(config: Config, accounts: Accounts) -> list[Finding]:
             by_key.setdefault(account.credential, (account, team.name))
     findings = list(await asyncio.gather(*(_check(*each) for each in by_key.values())))
     usable = {account.name for account, _ in by_key.values()}
-    findings += [_left_out(name, accounts) for name in config.providers if name not in usable]
-    if not config.providers and not usable:
+    lacking = {name: _lacks(name, accounts) for name in config.providers if name not in usable}
+    findings += [
+        Finding("provider", name, "failed", "listed, but not fully set up", f"Set {missing}.")
+        for name, missing in (*lacking.items(), *config.source.left_out)
+    ]
+    if not findings:
         fix = "List one under `providers`; `seekgate providers` names them all."
         findings.append(Finding("provider", "(none)", "failed", "no provider is listed", fix))
     return findings
 
 
-def _left_out(name: str, accounts: Accounts) -> Finding:
+def _lacks(name: str, accounts: Accounts) -> str:
     opening = f"Provider {name} is left out: set "
-    missing = next(each.removeprefix(opening) for each in accounts.warnings if each.startswith(opening))
-    return Finding("provider", name, "failed", "listed, but not fully set up", f"Set {missing}")
+    warning = next(each for each in accounts.warnings if each.startswith(opening))
+    return warning.removeprefix(opening).removesuffix(".")
 
 
 async def _check(account: Account, team: str) -> Finding:

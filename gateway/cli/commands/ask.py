@@ -2,7 +2,8 @@ from typing import Annotated
 
 import typer
 
-from gateway.cli.options import AsTeamOption, ConfigOption, JsonOption, load
+from gateway.cli.lookup import load
+from gateway.cli.options import AsTeamOption, ConfigOption, JsonOption
 
 
 def command(

@@ -5,8 +5,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from gateway.cli.options import ConfigOption, JsonOption, load, team_named
-from gateway.cli.output import CommandError, say, say_json, say_table
+from gateway.cli.lookup import chosen_team, load, model_named
+from gateway.cli.options import ConfigOption, JsonOption
+from gateway.cli.output import say, say_json, say_table
 
 if TYPE_CHECKING:
     from gateway.config.schema import Config
@@ -32,7 +33,7 @@ def command(
 
     config, path = load(config_file)
     if team or model or tool:
-        teams = [team_named(config, team)] if team else list(Teams(config).by_name.values())
+        teams = [chosen_team(config, team)] if team else list(Teams(config).by_name.values())
         _explain(config, teams, model, tool or [], as_json)
     elif as_json:
         say_json(asdict(summarize(config, path, os.environ)))
@@ -67,11 +68,8 @@ def _explain(config: "Config", teams: list["Team"], model: str | None, own: list
 
 
 async def _entry(config: "Config", name: str) -> str:
-    from gateway.config.problems import suggest
     from gateway.upstream.connections import Connections
     from gateway.upstream.models import Models
 
     async with aclosing(Connections()) as connections:
-        if model := Models(config.models, os.environ, connections).find(name.strip()):
-            return model.entry
-    raise CommandError(f"There is no model {name}: {suggest(name, config.models)}")
+        return model_named(config, Models(config.models, os.environ, connections), name).entry

@@ -3,7 +3,9 @@ from typing import Annotated
 
 import typer
 
-from gateway.cli.options import ConfigOption, JsonOption, load
+from gateway.cli.checkup.finding import Finding
+from gateway.cli.lookup import load
+from gateway.cli.options import ConfigOption, JsonOption
 from gateway.cli.output import progress, say, say_json, say_table
 
 
@@ -15,7 +17,7 @@ def command(
     config_file: ConfigOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Try each model, each provider and the store, and say how to fix what fails.
+    """Try the models, providers and store, and name each fix.
 
     Each model and provider gets one real request, which may be billed. Exits with 1 if any check fails.
 
@@ -28,22 +30,19 @@ def command(
 
     from gateway.cli.checkup.examination import examine
 
-    config, _ = load(config_file)
+    config, path = load(config_file)
     with progress("Trying the models, the providers and the store"):
-        findings = asyncio.run(examine(config, model or [], timeout))
+        findings = asyncio.run(examine(config, path, model or [], timeout))
     failures = sum(finding.status == "failed" for finding in findings)
     if as_json:
         say_json({"ok": not failures, "checks": list(map(asdict, findings))})
     else:
-        rows = (
-            [
-                f"{each.kind} {each.name}",
-                each.status,
-                each.detail + (f"\nFix: {each.fix}" if each.fix else ""),
-            ]
-            for each in findings
-        )
-        say_table(["Check", "Status", "Result"], rows)
+        say_table(["Check", "Status", "Result"], map(_row, findings))
         say(f"\n{failures} of {len(findings)} checks failed." if failures else "\nNo check failed.")
     if failures:
         raise typer.Exit(1)
+
+
+def _row(finding: Finding) -> list[str]:
+    fix = f"\nFix: {finding.fix}" if finding.fix else ""
+    return [f"{finding.kind} {finding.name}", finding.status, finding.detail + fix]

@@ -8,9 +8,7 @@ from policies.tools import EXTRACT
 
 def command(
     urls: Annotated[list[str], typer.Argument(help="The pages to read.")],
-    query: Annotated[
-        str | None, typer.Option("--query", "-q", help="Keep only the passages on this.")
-    ] = None,
+    query: Annotated[str | None, typer.Option("--query", "-q", help="Keep only passages on this.")] = None,
     provider: Annotated[str | None, typer.Option(help="Read with this provider.")] = None,
     more: SetOption = None,
     team: AsTeamOption = None,

@@ -36,20 +36,22 @@ def command(
     path = find_config(config_file, os.environ) or DEFAULT_FILE
     team_key, admin_key = new_key(), new_key()
     text = (files("gateway.cli") / "presets" / f"{preset}.yaml").read_text(encoding="utf-8")
-    _create(
-        path, text.replace("TEAM_KEY", hashed_entry(team_key)).replace("ADMIN_KEY", hashed_entry(admin_key))
-    )
+    text = text.replace("TEAM_KEY", hashed_entry(team_key)).replace("ADMIN_KEY", hashed_entry(admin_key))
+    _create(path, text)
     option = f" --config {shlex.quote(str(config_file))}" if config_file else ""
     say(f"Wrote {path}. It holds only hashes, so keep these keys:\n")
     say(f"  Team key, for clients        {team_key}\n  Admin key, for the console   {admin_key}\n")
-    say(f"Name your model in the file, then run:\n\n  seekgate check{option}\n  seekgate serve{option}")
+    say("Set up the model and a provider as the file says, then run:\n")
+    say(f"  seekgate doctor{option}\n  seekgate serve{option}")
 
 
 def _create(path: Path, text: str) -> None:
     try:
+        if not path.parent.exists():
+            path.parent.mkdir(parents=True)
         with path.open("x", encoding="utf-8") as file:
             file.write(text)
     except FileExistsError:
         raise CommandError(f"{path} exists: edit it, or name another file with --config") from None
     except OSError as error:
-        raise CommandError(f"{path} cannot be written: {error.strerror}") from None
+        raise CommandError(f"{path} cannot be written ({error.strerror}): choose another --config") from None

@@ -1,8 +1,9 @@
-from gateway.cli.options import AsTeamOption, ConfigOption, load
+from gateway.cli.lookup import load
+from gateway.cli.options import AsTeamOption, ConfigOption
 
 
 def command(team: AsTeamOption = None, config_file: ConfigOption = None) -> None:
-    """Serve a team's tools to an MCP client on standard input and output.
+    """Serve a team's tools to an MCP client over stdio.
 
     The client starts this command; no gateway need be running. Logs go to standard error.
 

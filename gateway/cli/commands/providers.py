@@ -2,7 +2,8 @@ import os
 from dataclasses import asdict
 from typing import Any
 
-from gateway.cli.options import ConfigOption, JsonOption, load
+from gateway.cli.lookup import load
+from gateway.cli.options import ConfigOption, JsonOption
 from gateway.cli.output import say_json, say_table
 
 
@@ -20,7 +21,8 @@ def command(config_file: ConfigOption = None, as_json: JsonOption = False) -> No
 
     config, _ = load(config_file)
     ready = Toolkit(config, os.environ).accounts.for_caller(Caller())
-    status = dict.fromkeys(config.providers, "incomplete") | dict.fromkeys(ready, "ready")
+    listed = [*config.providers, *dict(config.source.left_out)]
+    status = dict.fromkeys(listed, "incomplete") | dict.fromkeys(ready, "ready")
     own: list[dict[str, Any]] = [
         {"name": name, "verticals": list(settings.endpoints), "extracts": False, "routing": "your own"}
         for name, settings in config.providers.items()

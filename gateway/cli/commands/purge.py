@@ -2,8 +2,10 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from gateway.cli.options import ConfigOption, JsonOption, load, store_of, stored_team
+from gateway.cli.lookup import load, stored_team
+from gateway.cli.options import ConfigOption, JsonOption
 from gateway.cli.output import CommandError, progress, say, say_json
+from gateway.cli.storage import store_of
 
 if TYPE_CHECKING:
     from gateway.config.schema import Config

@@ -2,8 +2,10 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from gateway.cli.options import ConfigOption, load, store_of
+from gateway.cli.lookup import load
+from gateway.cli.options import ConfigOption
 from gateway.cli.output import say
+from gateway.cli.storage import store_of
 
 if TYPE_CHECKING:
     from gateway.config.schema import Config

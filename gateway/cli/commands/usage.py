@@ -5,8 +5,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from gateway.cli.options import ConfigOption, JsonOption, load, store_of, stored_team
+from gateway.cli.lookup import load, stored_team
+from gateway.cli.options import ConfigOption, JsonOption
 from gateway.cli.output import plain, progress, say, say_json, say_table
+from gateway.cli.storage import store_of
 
 if TYPE_CHECKING:
     from gateway.config.schema import Config
@@ -50,7 +52,9 @@ def command(
     elif rows:
         _say_totals(dimensions, MEASURES, rows)
     else:
-        say(f"No use is recorded in the last {days} days.")
+        whose = f" for team {team}" if team else ""
+        period = "today" if days == 1 else f"in the last {days} days"
+        say(f"No use is recorded{whose} {period}.")
 
 
 async def _read(config: "Config", by: Sequence[Any], days: int, team: str | None) -> list[dict[str, Any]]:
@@ -73,9 +77,9 @@ def _say_totals(dimensions: Sequence[str], measures: Sequence[str], rows: list[d
 
 def _say_csv(columns: Sequence[str], rows: list[dict[str, Any]]) -> None:
     text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows(
-        [columns, *([_cell(row[c]) for c in columns] for row in rows)]
-    )
+    writer = csv.writer(text, lineterminator="\n")
+    writer.writerow(columns)
+    writer.writerows([_cell(row[column]) for column in columns] for row in rows)
     say(text.getvalue(), end="")
 
 

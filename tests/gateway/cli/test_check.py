@@ -94,6 +94,22 @@ def test_init_never_overwrites(seekgate, config_file):
     assert config_file.read_text() == "# mine"
 
 
+def test_init_makes_the_files_folder(seekgate):
+    assert seekgate("init", "--config", "new/folder/gateway.yaml").code == 0
+    assert seekgate("check", "--config", "new/folder/gateway.yaml").code == 0
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs /dev/full")
+@pytest.mark.parametrize(
+    ("redirection", "code", "error"),
+    [(">/dev/full", 1, "The output cannot be written: No space left on device\n"), (">&-", 0, "")],
+)
+def test_output_with_nowhere_to_go_gives_no_traceback(config_file, redirection, code, error):
+    command = ["sh", "-c", f'"$0" -m gateway.cli --version {redirection}', sys.executable]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (code, error)
+
+
 def test_help_waits_for_no_heavy_import(config_file):
     command = [sys.executable, "-X", "importtime", "-m", "gateway.cli", "--help"]
     done = subprocess.run(command, capture_output=True, text=True, check=True)

@@ -84,9 +84,8 @@ async def test_a_teams_searches_share_its_budget_and_show_in_its_usage(run, conf
 async def test_a_teams_stored_routing_applies_on_the_command_line(run, start, web):
     gateway = await start(tools={"profile": "full"})
     change = {"action": "disable_provider", "provider": "searxng"}
-    assert (await gateway.http.post("/v1/tools/web_routing_config_plus", json=change)).json()[
-        "status"
-    ] == "ok"
+    reply = await gateway.http.post("/v1/tools/web_routing_config_plus", json=change)
+    assert reply.json()["status"] == "ok"
     assert ((await run("search", "oslo", "--team", "support")).code, web.searches) == (1, [])
     assert (await run("search", "oslo")).code == 0
 
@@ -184,6 +183,14 @@ async def test_doctor_names_every_fault_in_one_table(run, configure, config_file
     assert (code, out.count("Fix: ")) == (1, 4)
     assert "BRAVE_API_KEY" in out
     assert out.endswith("4 of 4 checks failed.\n")
+
+
+async def test_every_command_tells_of_a_provider_whose_variable_is_unset(run, configure, web):
+    configure(models=None, providers={"brave": {"base_url": web.url, "api_key": "${MINE}"}})
+    assert (await checks(run))[1]["brave"]["fix"] == "Set MINE."
+    assert "brave is left out: set MINE" in (await run("search", "oslo")).err
+    status = {item["name"]: item["status"] for item in (await run("providers", "--json")).json}
+    assert status["brave"] == "incomplete"
 
 
 async def test_doctor_tries_a_teams_own_provider_key(run, configure, web):

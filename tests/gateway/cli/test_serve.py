@@ -125,6 +125,7 @@ def test_workers_leave_with_a_killed_supervisor(config_file):
         ("", [], "is in use"),
         ("models: {m: {base_url: 'http://localhost:PORT/v1'}}", [], "points at the gateway itself"),
         ("store: sqlite:///./seekgate.yaml", [], "cannot be used"),
+        ("store: sqlite:///./seekgate.yaml/store.db", [], "a place where you may write"),
         ("modles: {}", [], "did you mean models?"),
     ],
 )

@@ -64,3 +64,10 @@ def test_any_argument_of_the_tool_can_be_set(seekgate, site):
 )
 def test_a_failed_search_has_its_exit_code(seekgate, site, arguments, code):
     assert seekgate("search", *arguments)[:2] == (code, "")
+
+
+def test_a_failed_search_advises_the_person_and_not_a_model(seekgate, site):
+    cause, advice = seekgate("search", "broken").err.splitlines()
+    assert cause.startswith("Search failed: searxng")
+    assert "Say that" not in cause
+    assert "seekgate doctor" in advice

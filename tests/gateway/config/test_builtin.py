@@ -1,8 +1,8 @@
 import httpx
 import pytest
 
-from gateway.config.builtin import ollama_url
 from gateway.config.loader import ConfigError, load_config
+from gateway.config.ollama import ollama_url
 from gateway.teams import Teams
 from policies.tools import EXTRACT, SEARCH
 from toolkit.providers.registry import KEYLESS
@@ -55,6 +55,7 @@ def test_another_program_on_that_port_is_not_an_ollama(built_in, ollama, body):
         (":9", "http://127.0.0.1:9"),
         ("[::1]:9", "http://[::1]:9"),
         ("https://gpu.test/", "https://gpu.test"),
+        ("http://gpu.test:9/v1/", "http://gpu.test:9"),
     ],
 )
 def test_ollama_host_may_leave_parts_out(host, url):
@@ -73,7 +74,16 @@ def test_an_empty_key_variable_is_an_error_and_not_open_access(built_in):
         built_in(SEEKGATE_API_KEY="")
 
 
-@pytest.mark.parametrize("variable", ["OPENAI_BASE_URL", "SEEKGATE_API_KEY", "SEEKGATE_ADMIN_KEY"])
+@pytest.mark.parametrize(
+    "variable",
+    ["OPENAI_BASE_URL", "OPENAI_API_KEY", "OPENROUTER_API_KEY", "SEEKGATE_API_KEY", "SEEKGATE_ADMIN_KEY"],
+)
 def test_a_bad_value_is_reported_under_its_variable(built_in, variable):
     with pytest.raises(ConfigError, match=f"{variable}: "):
-        built_in(**{variable: "not usable"})
+        built_in(**{variable: "not\nusable"})
+
+
+def test_a_base_url_without_a_path_gets_a_warning(built_in):
+    (warning,) = built_in(OPENAI_BASE_URL="http://vllm.test:8000/").source.warnings
+    assert "/v1" in warning
+    assert not built_in(OPENAI_BASE_URL="http://vllm.test/openai", SEEKGATE_API_KEY="key").source.warnings

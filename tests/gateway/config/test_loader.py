@@ -155,8 +155,26 @@ def test_a_provider_without_its_key_is_left_out_with_a_warning(load):
     text = "providers:\n  exa:\n  brave:\n    api_key: ${MINE}\nteams:\n  a: {keys: k, providers: [brave]"
     config = load(text + "}", BRAVE_API_KEY="another")
     assert list(config.providers) == ["exa"]
-    assert config.source.warnings == ("Provider brave is left out: set MINE.",)
+    assert config.source.all_warnings() == ["Provider brave is left out: set MINE."]
     assert "brave" in load(text + ", provider_keys: {brave: own}}").providers
+
+
+@pytest.mark.parametrize(
+    ("setting", "fix"),
+    [
+        ('base_url: "http://h/v1/chat/completions/"', "base_url: remove /chat/completions"),
+        ('litellm: a/b, api_key: "s3cr3t\\nkey"', "api_key: has a line break"),
+        ("litellm: a/b, api_key: “s3cr3t”", "curly quote"),
+        ("litellm: a/b, api_key: Bearer s3cr3t", "api_key: remove Bearer"),
+        ('litellm: a/b, headers: {X-Key: "s3cr3t\\nkey"}', "one line"),
+        ("litellm: a/b, headers: {X Key: s3cr3t}", "one word"),
+    ],
+)
+def test_a_model_that_could_serve_no_request_is_refused(problems, setting, fix):
+    (problem,) = problems(f"models:\n  m: {{{setting}}}")
+    assert problem.startswith("2: models.m.")
+    assert fix in problem
+    assert "s3cr3t" not in problem
 
 
 def test_a_list_with_every_entry_commented_out_allows_nothing(load):
@@ -181,6 +199,8 @@ def test_secrets_are_found_wherever_they_stand(load):
 def test_the_option_beats_the_variable_which_beats_the_working_folder(path, monkeypatch):
     monkeypatch.chdir(path.parent)
     assert find_config(None, {}) is None
+    path.with_suffix(".yml").touch()
+    assert find_config(None, {}) == Path("seekgate.yml")
     path.touch()
     assert find_config(None, {"SEEKGATE_CONFIG": ""}) == Path("seekgate.yaml")
     assert find_config(None, {"SEEKGATE_CONFIG": "b.yaml"}) == Path("b.yaml")

@@ -1,0 +1,47 @@
+"""The config, team and model that a command line names. Heavy imports wait, so that `--help` is quick."""
+
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from gateway.cli.output import CommandError
+from gateway.config.problems import suggest
+
+if TYPE_CHECKING:
+    from gateway.config.schema import Config
+    from gateway.teams import Team
+    from gateway.upstream.models import Model, Models
+
+
+def load(option: Path | None) -> tuple["Config", Path | None]:
+    """The config and its file, which is None for the built-in one."""
+    from gateway.config.loader import find_config, load_config
+
+    path = find_config(option, os.environ)
+    return load_config(path, os.environ), path
+
+
+def stored_team(config: "Config", name: str) -> str:
+    """The config's spelling of a team's name. The store may also know teams that the config has lost."""
+    name = name.strip()
+    return next((team for team in config.teams if team.casefold() == name.casefold()), name)
+
+
+def chosen_team(config: "Config", name: str | None) -> "Team":
+    """With no name, the only team, or else the one called `default`."""
+    from gateway.teams import DEFAULT_TEAM, Teams
+
+    teams = Teams(config).by_name
+    if name is None and len(teams) == 1:
+        return next(iter(teams.values()))
+    if team := teams.get(DEFAULT_TEAM if name is None else stored_team(config, name)):
+        return team
+    if name is None:
+        raise CommandError(f"Choose a team with --team: {', '.join(teams)}.")
+    raise CommandError(f"There is no team {name}: {suggest(name, teams)}")
+
+
+def model_named(config: "Config", models: "Models", name: str) -> "Model":
+    if model := models.find(name.strip()):
+        return model
+    raise CommandError(f"There is no model {name}: {suggest(name, config.models)}")
