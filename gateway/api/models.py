@@ -7,6 +7,8 @@ from gateway.api.request import Request
 from gateway.messages import Json
 from gateway.service import Service
 
+_ANTHROPIC_FIELDS = {"type": "model", "created_at": "1970-01-01T00:00:00Z", "lifecycle": "active"}
+
 
 def routes(service: Service) -> list[Route]:
     return [
@@ -16,14 +18,24 @@ def routes(service: Service) -> list[Route]:
 
 
 async def list_models(request: Request) -> None:
-    names = filter(request.team.may_use, await request.setup.models.names())
-    await request.response.json({"object": "list", "data": [_described(name) for name in names]})
+    names = list(filter(request.team.may_use, await request.setup.models.names()))
+    listing: Json = {"object": "list", "data": [_described(request, name) for name in names]}
+    if _is_anthropic_client(request):
+        first, last = (names[0], names[-1]) if names else (None, None)
+        listing |= {"has_more": False, "first_id": first, "last_id": last}
+    await request.response.json(listing)
 
 
 async def show_model(request: Request) -> None:
     model = request.setup.engine.model_for(request.scope["path_params"]["name"], request.team)
-    await request.response.json(_described(model.name))
+    await request.response.json(_described(request, model.name))
 
 
-def _described(name: str) -> Json:
+def _is_anthropic_client(request: Request) -> bool:
+    return request.header("anthropic-version") is not None
+
+
+def _described(request: Request, name: str) -> Json:
+    if _is_anthropic_client(request):
+        return {"id": name, "display_name": name, **_ANTHROPIC_FIELDS}
     return {"id": name, "object": "model", "created": 0, "owned_by": "seekgate"}

@@ -91,6 +91,11 @@ class Request:
         return parse_object(await self.body())
 
 
+def count_containers(text: bytes) -> int:
+    """The most objects and arrays that this JSON can hold."""
+    return text.count(b"{") + text.count(b"[")
+
+
 def check_complexity(body: bytes) -> None:
     """Parsed, a body of tiny objects takes forty times its size, and holds everyone up for seconds.
 
@@ -98,7 +103,7 @@ def check_complexity(body: bytes) -> None:
     """
     if len(body) < _COUNTED_FROM:
         return
-    if body.count(b"{") + body.count(b"[") > _MAX_CONTAINERS or body.count(b",") > _MAX_COMMAS:
+    if count_containers(body) > _MAX_CONTAINERS or body.count(b",") > _MAX_COMMAS:
         message = f"The request has over {_MAX_CONTAINERS:,} brackets or {_MAX_COMMAS:,} commas. Send less."
         raise ApiError(413, "request_too_large", message)
 

@@ -42,7 +42,6 @@ class Visit:
         self.tools_exhausted: str | None = None
         """Why the caller had no tool budget left when it was admitted."""
         self.may_have_paid = False
-        self.rounds = 0
         self._books = books
         self._team = team
         self._limits = limits
@@ -52,9 +51,14 @@ class Visit:
         self._trace = trace
         self._started = time.monotonic()
         self._held: Sequence[Rule] = ()
-        self._input_tokens = self._output_tokens = self._tool_calls = 0
+        self._input_tokens = self._output_tokens = self._rounds = self._tool_calls = 0
         self._closed = False
         books.metrics.running_requests[team,] += 1
+
+    @property
+    def is_unused(self) -> bool:
+        """Whether no model has answered and no tool has run."""
+        return not (self._rounds or self._tool_calls)
 
     async def enter(self) -> None:
         """Claim room under the limits, or close and raise."""
@@ -73,7 +77,7 @@ class Visit:
         books, team = self._books, self._team
         label = books.model_labels.of(team, books.scrubber.name(model), worked=usage is not None)
         observe(books.metrics.round_seconds, label, seconds)
-        self.rounds += 1
+        self._rounds += 1
         read = written = 0
         if usage:
             read = _tokens(usage.get("prompt_tokens") or usage.get("input_tokens"))
@@ -157,7 +161,7 @@ class Visit:
         books.metrics.requests[team, self._endpoint, str(status)] += 1
         observe(books.metrics.request_seconds, self._endpoint, seconds)
         if books.settings.request_log:
-            facts = self._facts(team=team, status=status, ms=_ms(seconds), rounds=self.rounds)
+            facts = self._facts(team=team, status=status, ms=_ms(seconds), rounds=self._rounds)
             facts["tool_calls"] = self._tool_calls
             facts["input_tokens"], facts["output_tokens"] = self._input_tokens, self._output_tokens
             books.log_request(facts)

@@ -1,15 +1,14 @@
 """A Messages request as the loop's ask."""
 
-import re
 from dataclasses import dataclass
 
 from gateway.api import fields
-from gateway.api.hosted import take_suffixes
 from gateway.api.messages.dialect import Dialect, dialect_of
 from gateway.api.messages.parts import untranslatable
 from gateway.api.messages.schemas import strictness
 from gateway.api.messages.toolset import Toolset
 from gateway.api.messages.turns import Turns
+from gateway.api.translation import cap_field, model_name, not_applied
 from gateway.errors import BadRequest
 from gateway.loop.ask import Ask
 from gateway.loop.fitting import estimate_tokens
@@ -27,21 +26,17 @@ _REFUSED = ("compaction", "container", "inference_geo", "mcp_servers", "resumpti
 _EFFORTS = {"low": "low", "medium": "medium", "high": None, "xhigh": "high", "max": "high"}
 """`high` is Anthropic's default and Claude Code always sends it, so it leaves a model at its own default."""
 _EFFORT_BY_BUDGET = ((16_384, "high"), (4096, "medium"), (0, "low"))
-_OPENAI_URL = re.compile(r"https://(?:[\w.-]+\.)?(?:api\.openai|openai\.azure)\.com(?:[:/]|$)", re.IGNORECASE)
 
 
 @dataclass(slots=True)
 class Translation:
     ask: Ask
     shows_reasoning: bool
-    unapplied: list[str]
-    """Fields that the reply's notes must name."""
+    notes: list[str]
 
 
 def translate(body: Json, models: Models) -> Translation:
-    named = {"model": body.get("model")}
-    take_suffixes(named)
-    model = models.find(str(named["model"]))
+    model = models.find(model_name(body))
     dialect = dialect_of(model)
     unapplied = _unapplied(body)
 
@@ -62,7 +57,7 @@ def translate(body: Json, models: Models) -> Translation:
         chat["user"] = user
     ask = Ask(chat, user, toolset.hosted, replayed=turns.replayed)
     hides_reasoning = thinking.get("type") == "disabled" or thinking.get("display") == "omitted"
-    return Translation(ask, not hides_reasoning, unapplied)
+    return Translation(ask, not hides_reasoning, not_applied(unapplied))
 
 
 def _unapplied(body: Json) -> list[str]:
@@ -73,12 +68,9 @@ def _unapplied(body: Json) -> list[str]:
 
 
 def _sampling(body: Json) -> Json:
-    for name in ("temperature", "top_p"):
-        if body.get(name) is not None and type(body[name]) not in (int, float):
-            raise fields.wrong(name, "a number")
     chat = {
-        "temperature": body.get("temperature"),
-        "top_p": body.get("top_p"),
+        "temperature": fields.number(body, "temperature"),
+        "top_p": fields.number(body, "top_p"),
         "top_k": fields.count(body, "top_k"),
         "stop": fields.strings(body, "stop_sequences") or None,
         "stream": fields.optional(body, "stream", bool),
@@ -87,15 +79,10 @@ def _sampling(body: Json) -> Json:
 
 
 def _cap(cap: int, chat: Json, model: Model) -> Json:
-    settings = model.settings
-    if settings.litellm:
-        return {"max_tokens": cap}
-    window = settings.context_window
+    window = None if model.settings.litellm else model.settings.context_window
     if window and estimate_tokens(chat["messages"], chat.get("tools")) + cap > window:
         return {}  # the window is then the limit; vLLM would refuse a cap beyond it
-    # OpenAI's reasoning models refuse the old name, and several other servers do not know the new one.
-    is_openai = _OPENAI_URL.match(settings.base_url or "")
-    return {"max_completion_tokens" if is_openai else "max_tokens": cap}
+    return {cap_field(model): cap}
 
 
 def _format(body: Json, output: Json, dialect: Dialect) -> Json:
@@ -128,6 +115,8 @@ def _reasoning(thinking: Json, output: Json, dialect: Dialect, unapplied: list[s
             return {"reasoning_effort": level} | chat
         unapplied += ["output_config.effort"] if level and _EFFORTS[level] else []
         return chat
+    if kind not in (None, "enabled", "adaptive", "disabled"):
+        unapplied.append("thinking")
     effort = _EFFORTS[level] if level else None
     if not effort and kind == "enabled" and budget is not None:
         effort = next(name for least, name in _EFFORT_BY_BUDGET if budget >= least)

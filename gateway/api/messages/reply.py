@@ -1,7 +1,7 @@
 """What surrounds a reply's blocks: its head, why it stopped, its usage and notes. Errors too."""
 
-from gateway.api.messages.ask import Translation
 from gateway.api.response import sse
+from gateway.api.translation import token_count
 from gateway.errors import ApiError
 from gateway.loop.ask import Ask
 from gateway.loop.events import Answer
@@ -57,15 +57,15 @@ def usage(answer: Answer, ask: Ask) -> Json:
     """Anthropic's `input_tokens` leaves out what the cache read or wrote, where chat's includes it."""
     chat = answer.usage or _estimated_usage(answer, ask)
     details = chat.get("prompt_tokens_details")
-    read = _count(details, "cached_tokens")
-    written = _count(details, "cache_creation_tokens") or _count(details, "cache_write_tokens")
+    read = token_count(details, "cached_tokens")
+    written = token_count(details, "cache_creation_tokens") or token_count(details, "cache_write_tokens")
     counts: Json = {
-        "input_tokens": max(0, _count(chat, "prompt_tokens") - read - written),
+        "input_tokens": max(0, token_count(chat, "prompt_tokens") - read - written),
         "cache_creation_input_tokens": written,
         "cache_read_input_tokens": read,
-        "output_tokens": _count(chat, "completion_tokens"),
+        "output_tokens": token_count(chat, "completion_tokens"),
     }
-    if thinking := _count(chat.get("completion_tokens_details"), "reasoning_tokens"):
+    if thinking := token_count(chat.get("completion_tokens_details"), "reasoning_tokens"):
         counts["output_tokens_details"] = {"thinking_tokens": thinking}
     if calls := answer.tool_calls:
         counts["server_tool_use"] = {
@@ -75,15 +75,11 @@ def usage(answer: Answer, ask: Ask) -> Json:
     return counts
 
 
-def summary(answer: Answer, translation: Translation) -> Json:
-    notes = []
-    if translation.unapplied:
-        notes.append(f"Not applied: {', '.join(translation.unapplied)}.")
+def summary(answer: Answer) -> Json:
     if broken := [call.name for call in answer.calls if type(parse(call.arguments)) is not dict]:
-        notes.append(f"The model's input for {', '.join(broken)} is not a whole JSON object.")
-    if media := [name for name in ("audio", "images") if name in answer.fields]:
-        notes.append(f"A message cannot hold the model's {' and '.join(media)}.")
-    return answer.summary | {"notes": answer.summary["notes"] + notes} if notes else answer.summary
+        note = f"The model's input for {', '.join(broken)} is not a whole JSON object."
+        return answer.summary | {"notes": [*answer.summary["notes"], note]}
+    return answer.summary
 
 
 def error_body(error: ApiError) -> Json:
@@ -106,7 +102,3 @@ def _estimated_usage(answer: Answer, ask: Ask) -> Json:
         "prompt_tokens": estimate_tokens(ask.messages, ask.body.get("tools")),
         "completion_tokens": estimate_tokens([said]),
     }
-
-
-def _count(holder: object, name: str) -> int:
-    return count if isinstance(holder, dict) and type(count := holder.get(name)) is int else 0

@@ -1,19 +1,19 @@
 """`POST /v1/messages` and `POST /v1/messages/count_tokens`."""
 
-import asyncio
 from collections.abc import Awaitable
 
 from starlette.routing import Route
 
 from gateway.api import fields
-from gateway.api.converse import complete_ask, converse
+from gateway.api.converse import complete_ask
 from gateway.api.endpoint import route
 from gateway.api.messages import reply
 from gateway.api.messages.ask import Translation, translate
 from gateway.api.messages.blocks import Blocks, signatures_first
 from gateway.api.messages.writers import EventWriter, ListWriter, Writer
 from gateway.api.request import Request
-from gateway.loop.events import Event, Piece, Started
+from gateway.api.translation import converse_translated
+from gateway.loop.events import Event, Started
 from gateway.loop.fitting import estimate_tokens
 from gateway.service import Service
 
@@ -51,7 +51,7 @@ async def _send_whole(request: Request, translation: Translation) -> None:
     async def collect(event: Event) -> None:
         events.append(event)
 
-    answer = await converse(request, ask, collect)
+    answer = await converse_translated(request, ask, collect, translation.notes)
     for event in signatures_first(events):
         blocks.add(event)
     blocks.finish(answer)
@@ -61,7 +61,7 @@ async def _send_whole(request: Request, translation: Translation) -> None:
         | {
             "content": writer.blocks,
             "usage": reply.usage(answer, ask),
-            "seekgate": reply.summary(answer, translation),
+            "seekgate": reply.summary(answer),
         }
     )
 
@@ -71,28 +71,20 @@ async def _stream(request: Request, translation: Translation) -> None:
     writer = EventWriter(reply.empty_message(ask.body["model"], request.id))
     blocks = _blocks(request, translation, writer)
     request.error_event = reply.error_event
-    turn = asyncio.Lock()
-
-    async def write_in_turn() -> None:
-        """A round's calls overlap, and a write that waits for a slow client must not be overtaken."""
-        async with turn:
-            await response.write(writer.take())
 
     def emit(event: Event) -> Awaitable[None]:
         blocks.add(event)
-        if type(event) is Piece:
-            return response.write(writer.take())
         if type(event) is Started:
             writer.message["model"] = event.model
-        return write_in_turn()
+        return response.write(writer.take())
 
-    answer = await converse(request, ask, emit)
+    answer = await converse_translated(request, ask, emit, translation.notes)
     blocks.finish(answer)
     writer.send(
         "message_delta",
         delta=reply.ending(answer, ask),
         usage=reply.usage(answer, ask),
-        seekgate=reply.summary(answer, translation),
+        seekgate=reply.summary(answer),
     )
     writer.send("message_stop")
     await response.write(writer.take(), last=True)

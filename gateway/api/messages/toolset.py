@@ -5,7 +5,7 @@ from dataclasses import replace
 import orjson
 
 from gateway.api import fields
-from gateway.api.hosted import hosted_as, read_hosted
+from gateway.api.hosted import declare, hosted_as, read_hosted
 from gateway.api.messages.dialect import Dialect
 from gateway.api.messages.parts import cache_mark, untranslatable
 from gateway.api.messages.schemas import strictness
@@ -70,7 +70,8 @@ class Toolset:
             raise untranslatable(tool, where, _ADVICE)
         name = fields.required(tool, "name", str, where)
         if ours:
-            self._ours[name], self._hosted[ours] = ours, _hosted(name, tool, where)
+            self._ours[name] = ours
+            declare(self._hosted, ours, _hosted(name, tool, where))
         else:
             self._functions[name] = self._function(name, tool, where)
             if fields.optional(tool, "defer_loading", bool, where):

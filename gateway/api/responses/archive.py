@@ -13,6 +13,7 @@ from secrets import token_hex
 import orjson
 
 from gateway.api import fields
+from gateway.api.request import count_containers
 from gateway.errors import ApiError
 from gateway.messages import Json
 from gateway.store.store import MAX_VALUE_BYTES, Store
@@ -25,6 +26,7 @@ _MAX_COPY_BYTES = MAX_VALUE_BYTES * 3 // 4
 _MIN_SHARED_BYTES = 16_000
 """A smaller input is cheaper to write again than to look for."""
 _MAX_BYTES_READ = 64 * 2**20
+_MAX_CONTAINERS_READ = 1_000_000
 _BATCH = 8
 """Records read at once, which bounds both the memory and the pause that large ones cause."""
 
@@ -56,7 +58,9 @@ class Archive:
         self._store = store
         self._scope = team.name
         self._hours = team.memory.hours
-        self._bytes_read = 0
+        self._bytes_read = self._containers_read = 0
+        self.is_on = team.memory.enabled
+        """Once it is off, what was stored earlier can still be read and deleted, but not continued."""
 
     async def response(self, response_id: str) -> Json:
         if not (record := (await self._read([response_id])).get(response_id)):
@@ -69,7 +73,7 @@ class Archive:
         self._require_store()
 
     async def past(self, response_id: str) -> Past:
-        records = await self._read([response_id])
+        records = await self._read([response_id] if self.is_on else [])
         ids = [*records[response_id]["earlier"], response_id] if records else [response_id]
         records |= await self._read(ids[:-1])
         if len(records) < len(ids):
@@ -92,16 +96,16 @@ class Archive:
         if not wanted:
             return items
         owners = set(filter(None, map(_response_of, wanted.values())))
-        records = (await self._read(list(owners))).values()
+        records = (await self._read(list(owners) if self.is_on else [])).values()
         known = {item["id"]: item for each in records for item in each["response"]["output"]}
-        sizes = {name: len(orjson.dumps(known[name])) for name in known.keys() & wanted.values()}
+        encoded = {name: orjson.dumps(known[name]) for name in known.keys() & wanted.values()}
         resolved = list(items)
         for position, name in wanted.items():
             if name not in known:
                 raise self._missing(
                     404, "item_not_found", f"The item {name[:100]!r}", f"input[{position}].id"
                 )
-            self._count(sizes[name])  # a short request could name one large item many times
+            self._count(encoded[name])  # a short request could name one large item many times
             resolved[position] = known[name]
         return resolved
 
@@ -125,8 +129,10 @@ class Archive:
 
     async def _standing_alone(self, items: list[Json]) -> Json:
         """Most clients send the whole conversation each time. What an earlier record holds is left out."""
+        if not (latest := _latest_response(items)):
+            return _beginning(items)
         whole = orjson.dumps(items)
-        if len(whole) < _MIN_SHARED_BYTES or not (latest := _latest_response(items)):
+        if len(whole) < _MIN_SHARED_BYTES:
             return _beginning(whole)
         before = orjson.loads(await self._store.get(self._scope, latest) or b"{}")
         count, size, digest = before.get("fingerprint") or (0, 0, None)
@@ -158,16 +164,18 @@ class Archive:
             self._require_store()
             for response_id, stored in zip(batch, values, strict=True):
                 if stored:
-                    self._count(len(stored))
+                    self._count(stored)
                     records[response_id] = orjson.loads(stored)
             if not all(values):
                 break
         return records
 
-    def _count(self, size: int) -> None:
-        self._bytes_read += size
-        if self._bytes_read > _MAX_BYTES_READ:
-            message = f"The stored conversation is over {_MAX_BYTES_READ >> 20} MB. Start a new one."
+    def _count(self, stored: bytes) -> None:
+        self._bytes_read += len(stored)
+        self._containers_read += count_containers(stored)
+        if self._bytes_read > _MAX_BYTES_READ or self._containers_read > _MAX_CONTAINERS_READ:
+            most = f"{_MAX_BYTES_READ >> 20} MB or {_MAX_CONTAINERS_READ:,} brackets"
+            message = f"The stored conversation is over {most}. Start a new one."
             raise ApiError(413, "request_too_large", message)
 
     def _require_store(self) -> None:
@@ -176,15 +184,17 @@ class Archive:
             raise ApiError(503, "store_unavailable", message)
 
     def _missing(self, status: int, code: str, what: str, param: str | None) -> ApiError:
-        message = (
-            f"{what} was not found. A team's responses are kept for {self._hours:g} hours, unless `store` "
-            "was false. Send the whole conversation as `input` instead."
-        )
+        why = f"A team's responses are kept for {self._hours:g} hours, unless `store` was false"
+        if not self.is_on:
+            why = "The operator has turned memory off for your team, so no response is stored"
+        message = f"{what} was not found. {why}. Send the whole conversation as `input`, with `store: false`."
         return ApiError(status, code, message, param=param)
 
 
-def _beginning(items: bytes) -> Json:
-    return {"earlier": [], "since": time.time(), "input": orjson.Fragment(items)}
+def _beginning(items: list[Json] | bytes) -> Json:
+    """The items may be encoded already."""
+    given = orjson.Fragment(items) if isinstance(items, bytes) else items
+    return {"earlier": [], "since": time.time(), "input": given}
 
 
 def _response_of(item_id: object) -> str | None:

@@ -1,19 +1,20 @@
 """A Responses request, as the loop takes it."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 from gateway.api import fields
-from gateway.api.hosted import hosted_as, take_suffixes
+from gateway.api.converse import narrow
 from gateway.api.request import Request
 from gateway.api.responses.history import History
-from gateway.api.responses.options import chat_options
+from gateway.api.responses.options import chat_options, end_user
 from gateway.api.responses.searches import RESULTS, SOURCES
 from gateway.api.responses.toolbox import ClientTool, Toolbox
+from gateway.api.translation import model_name
 from gateway.loop.ask import Ask
 from gateway.messages import Json
 from gateway.upstream.models import Model
-from policies.tools import EXTRACT, SEARCH, ToolPolicy, ToolRules
+from policies.tools import EXTRACT, GATEWAY_TOOLS, SEARCH, ToolPolicy, ToolRules
 
 
 @dataclass(slots=True)
@@ -40,10 +41,7 @@ def input_items(body: Json) -> list[Json]:
 
 def read_order(request: Request, body: Json, earlier: list[Json], items: list[Json]) -> Order:
     """`earlier` is what `previous_response_id` stands for."""
-    named = {"model": body.get("model")}
-    take_suffixes(named)
-    model = request.setup.models.get(str(named["model"]))
-
+    model = request.setup.models.get(model_name(body))
     toolbox = Toolbox(_DenyRules(request, model).match)
     toolbox.add(body)
     history = History(toolbox, model.name, fields.optional(body, "instructions", str))
@@ -54,23 +52,17 @@ def read_order(request: Request, body: Json, earlier: list[Json], items: list[Js
     all_reasoning = (body.get("reasoning") or {}).get("context") == "all_turns"
     chat["messages"], replayed = history.fold(all_reasoning=all_reasoning)
 
-    ask = Ask(chat, body.get("user") or body.get("safety_identifier"), toolbox.hosted, replayed=replayed)
+    ask = Ask(chat, end_user(body), toolbox.hosted, replayed=replayed)
     ask.max_tool_calls = fields.count(body, "max_tool_calls")
-    if ask.hosted and _rules_out_search(body.get("tool_choice")):
-        ask.max_tool_calls = 0
-    search = ask.hosted.get(SEARCH)
-    if search and search.domains and EXTRACT in request.team.policy(model.entry).granted:
-        # In this API, opening a page is part of the search tool, and so under its filters.
-        ask.hosted.setdefault(EXTRACT, replace(search, max_uses=None, defaults={}))
+    if (allowed := toolbox.allowed) is not None:
+        # In this API, opening a page is part of the search tool.
+        narrow(
+            ask,
+            [name for name in GATEWAY_TOOLS if name in allowed or (name == EXTRACT and SEARCH in allowed)],
+        )
     include = fields.strings(body, "include")
     shows_searches = bool(ask.hosted) or SOURCES in include or RESULTS in include
     return Order(ask, toolbox.by_function, include, shows_searches, notes)
-
-
-def _rules_out_search(choice: object) -> bool:
-    if not (isinstance(choice, dict) and choice["type"] == "allowed_tools"):
-        return False
-    return not any(map(hosted_as, choice.get("tools") or ()))
 
 
 class _DenyRules:

@@ -1,9 +1,8 @@
 """A request's fields other than its input and tools, as those of chat completions."""
 
-import re
-
 from gateway.api import fields
 from gateway.api.responses.content import unsupported
+from gateway.api.translation import cap_field, is_openai, not_applied
 from gateway.messages import Json
 from gateway.upstream.models import Model
 
@@ -30,7 +29,10 @@ _ADVICE = {
     "conversation": "Use `previous_response_id`.",
     "prompt": "Send the prompt's text as `instructions`.",
 }
-_OPENAI_MODEL = re.compile(r"(?:openai/|azure/)?(?:gpt-(?:4[o.]|[5-9])|o\d)")
+_MEMBERS = {
+    "reasoning": ("context", "effort", "generate_summary", "mode", "summary"),
+    "text": ("format", "verbosity"),
+}
 
 
 def check_fields(body: Json) -> None:
@@ -41,8 +43,11 @@ def check_fields(body: Json) -> None:
     fields.optional(body, "store", bool)
     fields.optional(body, "metadata", dict)
     for name in ("temperature", "top_p"):
-        if body.get(name) is not None and type(body[name]) not in (int, float):
-            raise fields.wrong(name, "a number")
+        fields.number(body, name)
+
+
+def end_user(body: Json) -> str | None:
+    return fields.optional(body, "user", str) or fields.optional(body, "safety_identifier", str)
 
 
 def chat_options(body: Json, model: Model, notes: list[str]) -> Json:
@@ -60,9 +65,8 @@ def chat_options(body: Json, model: Model, notes: list[str]) -> Json:
     hints["verbosity"] = fields.optional(text, "verbosity", str, "text.")
     hints = {name: value for name, value in hints.items() if value}
     if limit := fields.count(body, "max_output_tokens", least=1):
-        # OpenAI's reasoning models refuse the old name, and many other servers know no other.
-        chat["max_completion_tokens" if _is_openai(model) else "max_tokens"] = limit
-    if hints and _is_openai(model):
+        chat[cap_field(model)] = limit
+    if hints and is_openai(model):
         chat |= hints
     elif hints:
         notes.append(f"Only OpenAI's models are sent these hints: {', '.join(hints)}.")
@@ -70,12 +74,17 @@ def chat_options(body: Json, model: Model, notes: list[str]) -> Json:
         notes.append("`truncation: auto` has no effect: the input is never cut.")
     if body.get("prompt_cache_options"):
         notes.append("`prompt_cache_options` has no effect.")
+    notes += not_applied(_unknown_members(body))
     return chat
 
 
-def _is_openai(model: Model) -> bool:
-    address = str(model.settings.base_url)
-    return bool(_OPENAI_MODEL.match(model.upstream_name)) or address.startswith("https://api.openai.com/")
+def _unknown_members(body: Json) -> list[str]:
+    return [
+        f"{name}.{member}"
+        for name, known in _MEMBERS.items()
+        for member, value in (body.get(name) or {}).items()
+        if member not in known and value is not None
+    ]
 
 
 def _response_format(text: Json) -> Json | None:

@@ -9,6 +9,7 @@ from gateway.api.responses.archive import new_response_id
 from gateway.api.responses.ask import Order
 from gateway.api.responses.items import Wire
 from gateway.api.responses.output import Output
+from gateway.api.translation import token_count
 from gateway.errors import ApiError
 from gateway.loop.events import Answer, Event, Piece, Started, ToolStarted
 from gateway.messages import Json
@@ -25,7 +26,8 @@ _ECHOED: Json = {
 }
 # fmt: on
 _INCOMPLETE_REASONS = {"length": "max_output_tokens", "content_filter": "content_filter"}
-_FAILURE_CODES = {400: "invalid_prompt", 429: "rate_limit_exceeded"}
+_FAILURE_CODES = {400: "invalid_prompt", 424: "invalid_prompt", 429: "rate_limit_exceeded"}
+"""Agents send a request again after any other."""
 
 
 class Reply:
@@ -64,9 +66,6 @@ class Reply:
         reason = _INCOMPLETE_REASONS.get(answer.finish_reason)
         status = "incomplete" if reason else "completed"
         self._output.finish(answer.citations, status)
-        answer.summary["notes"] += self._order.notes
-        if lost := sorted(answer.fields.keys() & {"audio", "images"}):
-            answer.summary["notes"].append(f"The model's {' and '.join(lost)} need /v1/chat/completions.")
         self._response |= {
             "status": status,
             "completed_at": None if reason else int(time.time()),
@@ -117,20 +116,16 @@ def _echo(body: Json) -> Json:
 
 
 def _usage(usage: Json) -> Json:
-    read, written = _count(usage, "prompt_tokens"), _count(usage, "completion_tokens")
+    read, written = token_count(usage, "prompt_tokens"), token_count(usage, "completion_tokens")
     input_details, output_details = usage.get("prompt_tokens_details"), usage.get("completion_tokens_details")
     return {
         "input_tokens": read,
         "input_tokens_details": {
-            "cached_tokens": _count(input_details, "cached_tokens"),
-            "cache_write_tokens": _count(input_details, "cache_write_tokens")
-            or _count(usage, "cache_creation_input_tokens"),
+            "cached_tokens": token_count(input_details, "cached_tokens"),
+            "cache_write_tokens": token_count(input_details, "cache_write_tokens")
+            or token_count(usage, "cache_creation_input_tokens"),
         },
         "output_tokens": written,
-        "output_tokens_details": {"reasoning_tokens": _count(output_details, "reasoning_tokens")},
-        "total_tokens": _count(usage, "total_tokens") or read + written,
+        "output_tokens_details": {"reasoning_tokens": token_count(output_details, "reasoning_tokens")},
+        "total_tokens": token_count(usage, "total_tokens") or read + written,
     }
-
-
-def _count(holder: object, name: str) -> int:
-    return count if isinstance(holder, dict) and type(count := holder.get(name)) is int else 0

@@ -3,15 +3,15 @@
 from starlette.routing import Route
 
 from gateway.api import fields
-from gateway.api.converse import converse
 from gateway.api.endpoint import route
 from gateway.api.request import Request
 from gateway.api.responses import searches
 from gateway.api.responses.archive import Archive, Past
 from gateway.api.responses.ask import input_items, read_order
 from gateway.api.responses.content import unsupported
-from gateway.api.responses.options import check_fields
+from gateway.api.responses.options import check_fields, end_user
 from gateway.api.responses.reply import Reply
+from gateway.api.translation import converse_translated
 from gateway.loop.events import Answer
 from gateway.messages import Json
 from gateway.service import Service
@@ -27,15 +27,21 @@ def routes(service: Service) -> list[Route]:
 async def create(request: Request) -> None:
     body, response = await request.json(), request.response
     check_fields(body)
+    await request.admit(request.end_user(end_user(body)))  # first, as a short request can name a long history
     archive = Archive(request.service.store, request.team)
     previous = fields.optional(body, "previous_response_id", str)
     past = await archive.past(previous) if previous else Past()
     items = await archive.resolve(input_items(body))
     order = read_order(request, body, past.items, items)
+    if body.get("store") is not False and not archive.is_on:
+        body["store"] = False
+        order.notes.append("Not stored: the operator has turned memory off for your team.")
 
     reply = Reply(request, body, order)
     request.error_event = reply.error_event
-    answer = await converse(request, order.ask, lambda event: response.write(reply.encode(event)))
+    answer = await converse_translated(
+        request, order.ask, lambda event: response.write(reply.encode(event)), order.notes
+    )
     whole = reply.finish(answer)
     # Before the client has the end, so that its next request finds it.
     if body.get("store") is not False and not await archive.keep(
@@ -62,6 +68,6 @@ def _searches_to_keep(request: Request, answer: Answer) -> list[Json]:
     """For a next turn whose instructions or user differ, which the loop's own record does not match."""
     return [
         {"type": "web_search_call", **searches.outcome(action, call, [searches.RESULTS])}
-        for call in (answer.tool_calls if request.team.memory.enabled else ())
+        for call in answer.tool_calls
         for action in searches.actions(call, request.setup.toolkit)
     ]

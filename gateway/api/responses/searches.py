@@ -7,6 +7,7 @@ from gateway.loop.ask import PastCall
 from gateway.loop.events import ToolFinished, ToolStarted
 from gateway.loop.urls import page_key
 from gateway.messages import Json
+from gateway.toolbox import has_failed
 from policies.tools import EXTRACT, SEARCH
 from toolkit.extract.rendering import untrusted
 from toolkit.kit import Toolkit
@@ -39,7 +40,7 @@ def actions(call: ToolStarted | ToolFinished, toolkit: Toolkit) -> list[Json]:
 def outcome(action: Json, call: ToolFinished, include: Sequence[str]) -> Json:
     """The fields of a finished item."""
     sources = call.result.sources
-    worked = call.result.status in ("ok", "degraded", "empty")
+    worked = not has_failed(call.result)
     if action["type"] == "open_page":
         key = page_key(action["url"])
         # Only a page that was really read: a completed item makes its URL readable in later turns.

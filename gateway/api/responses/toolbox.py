@@ -8,7 +8,7 @@ from hashlib import sha256
 import orjson
 
 from gateway.api import fields
-from gateway.api.hosted import hosted_as, read_hosted
+from gateway.api.hosted import declare, hosted_as, read_hosted
 from gateway.api.responses.content import unsupported
 from gateway.loop.ask import Hosted
 from gateway.messages import Json
@@ -18,6 +18,8 @@ from policies.tools import GATEWAY_TOOLS
 
 _TOOL_SEARCH = "tool_search"
 _DEFAULT_NAMESPACE = "functions"
+_MAX_TOOLS = 2000
+"""In all, as namespaces and input items each bring lists of their own."""
 _MAX_OWN_NAME = 256
 _MAX_NAME = 64
 """OpenAI's limit, which the names that we make must keep to."""
@@ -59,6 +61,8 @@ class Toolbox:
         self.by_function: dict[str, ClientTool] = {}
         self.hosted: dict[str, Hosted] = {}
         self.notes: dict[str, None] = {}
+        self.allowed: set[str] | None = None
+        """The names that `tool_choice` limits the model to, ours included."""
 
     def add(self, holder: Json, where: str = "") -> list[str]:
         """Declare the `tools` of a request or an item. Returns the names that the model sees."""
@@ -98,7 +102,7 @@ class Toolbox:
                 for position, member in enumerate(fields.objects(tool, "tools", where))
             ]
         if ours := hosted_as(tool):
-            self.hosted[ours] = read_hosted(kind, tool, where)
+            declare(self.hosted, ours, read_hosted(kind, tool, where))
             if tool.get("external_web_access") is False:
                 self.notes["`external_web_access: false` has no effect: searches and pages are live."] = None
             if "image" in fields.strings(tool, "search_content_types", where):
@@ -126,6 +130,8 @@ class Toolbox:
         if self.by_function.get(seen_as, declared) != declared and not self._is_denied(seen_as):
             raise fields.wrong(f"{where}name", f"unique, but another tool is also called {seen_as}")
         self.by_function[seen_as] = declared
+        if len(self.by_function) > _MAX_TOOLS:
+            raise fields.wrong("tools", f"at most {_MAX_TOOLS} in all")
         self._by_own_name.setdefault(name, set()).add(seen_as)
         function = self._functions[seen_as] = {"name": seen_as, "parameters": parameters}
         if description := "\n\n".join(filter(None, paragraphs)):
@@ -159,7 +165,7 @@ class Toolbox:
         if (mode := choice.get("mode") or "auto") not in ("auto", "required"):
             raise fields.wrong("tool_choice.mode", "auto or required")
         listed = fields.objects(choice, "tools", "tool_choice.")
-        allowed = {self._chosen(each, "tool_choice.tools[].") for each in listed}
+        allowed = self.allowed = {self._chosen(each, "tool_choice.tools[].") for each in listed}
         self._functions = {name: each for name, each in self._functions.items() if name in allowed}
         return str(mode) if allowed else "none"
 

@@ -188,3 +188,11 @@ async def test_counting_tokens_includes_our_tools_and_asks_no_model(client, mode
     assert 0 < await count("local:offline") < await count() < await count(tools=[CRM])
     assert 1000 <= await count("local:offline", [user("word " * 1000)]) <= 1500
     assert not model.requests
+
+
+async def test_the_sdk_finds_the_request_id_and_lists_the_models(client, model):
+    model.script(says("Snow."))
+    reply = await client.ask()
+    assert reply._request_id == reply.id.replace("msg_", "req_")
+    assert [each.id async for each in client.sdk.models.list()] == ["local"]
+    assert (await client.sdk.models.retrieve("local")).display_name == "local"

@@ -196,3 +196,32 @@ async def test_a_response_that_cannot_be_kept_says_so(client, model):
     first = await client.create()
     assert (first.output_text, first.store) == ("Snow.", False)
     assert (await client.post(**chained(first, user("More.")))).status_code == 503
+
+
+async def test_with_memory_off_nothing_is_stored_and_a_continuation_is_told_why(
+    start, model, stream, tmp_path
+):
+    client = Client(await start(teams={"support": {"memory": {"enabled": False}}}), stream)
+    model.script(calls(search()), says("Snow in Tromso."))
+    first = await client.create("And Narvik?")
+    assert (first.store, "memory off" in first.seekgate["notes"][0]) == (False, True)
+    for way in (chained, referenced):
+        assert "memory off" in (await client.post(**way(first, user("More.")))).json()["error"]["message"]
+    stored = b"".join(file.read_bytes() for file in tmp_path.glob("store.db*"))
+    assert (b"Tromso" in stored, b"Narvik" in stored) == (False, False)
+
+
+async def test_a_request_over_its_limit_reads_no_stored_history(start):
+    client = Client(await start(teams={"support": {"limits": {"per_user": {"requests_per_minute": 1}}}}))
+    missing = {"previous_response_id": archive.new_response_id(), "user": "ada"}
+    assert [(await client.post(**missing)).status_code for _ in range(2)] == [400, 429]
+
+
+async def test_a_chain_cannot_gather_more_values_than_is_safe_to_parse(plain, model):
+    previous, statuses = None, []
+    for _ in range(6):
+        model.script(says("Snow."))
+        reply = await plain.post(input="{" * 240_000, previous_response_id=previous)
+        previous = reply.json().get("id")
+        statuses.append(reply.status_code)
+    assert statuses == [200] * 5 + [413]

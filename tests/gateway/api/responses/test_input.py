@@ -173,3 +173,9 @@ async def test_a_wrong_value_anywhere_is_never_a_server_error(plain, model):
     for number, _ in enumerate(places(valid)):
         statuses.update(await asyncio.gather(*(status_with(number, each) for each in chance.sample(junk, 5))))
     assert {200, 400} <= statuses <= {200, 400, 404}
+
+
+async def test_unknown_members_of_known_fields_are_reported(plain, model):
+    model.script(says("Snow."))
+    response = await plain.post(reasoning={"summary": "auto", "max_tokens": 99})
+    assert response.json()["seekgate"]["notes"] == ["Not applied: reasoning.max_tokens."]

@@ -134,8 +134,30 @@ async def test_allowed_tools_rule_out_the_others(plain, model, web):
     model.script(calls(search()), calls(call("find")))
     choice = {"type": "allowed_tools", "mode": "required", "tools": [{"type": "function", "name": "find"}]}
     await plain.create(tools=[function("find"), PATCH, WEB_SEARCH], tool_choice=choice)
-    assert "apply_patch" not in model.tool_names()
-    assert (model.requests[0]["tool_choice"], web.queries) == ("required", [])
+    assert (model.tool_names(), model.requests[0]["tool_choice"], web.queries) == (["find"], "required", [])
+
+
+@pytest.mark.parametrize(
+    ("allowed", "header", "offered"),
+    [
+        (WEB_SEARCH, "*", ["web_search_plus", "web_extract_plus"]),
+        (WEB_SEARCH, "web_search_plus", ["web_search_plus"]),
+        (function("find"), "*", ["find"]),
+    ],
+)
+async def test_allowed_tools_and_the_header_both_narrow_ours(plain, model, allowed, header, offered):
+    model.script(says("Snow."))
+    choice = {"type": "allowed_tools", "mode": "auto", "tools": [allowed]}
+    await plain.create(
+        tools=[function("find")], tool_choice=choice, extra_headers={"x-seekgate-tools": header}
+    )
+    assert model.tool_names() == offered
+
+
+async def test_the_limit_on_tools_covers_all_their_lists(plain):
+    members = [function(f"f{number}") for number in range(1500)]
+    response = await plain.post(tools=[{"type": "namespace", "name": n, "tools": members} for n in "ab"])
+    assert (response.status_code, response.json()["error"]["param"]) == (400, "tools")
 
 
 @pytest.mark.parametrize(
