@@ -17,7 +17,6 @@ APIS = {
     "vercel": ("chat", "responses", "messages"),
 }
 PAIRS = [(framework, api) for framework, apis in APIS.items() for api in apis]
-REJOINED = {("chat", True), ("responses", False), ("responses", True)}
 FORECAST = {"city": "Oslo", "celsius": -7}
 
 everywhere = pytest.mark.parametrize(("framework", "api"), PAIRS)
@@ -55,9 +54,7 @@ async def test_a_second_turn_recalls_what_the_first_found(converse, model):
 
 
 @everywhere
-async def test_a_turn_with_reasoning_is_recalled_too(converse, model, framework, api, stream, request):
-    if framework == "pydantic_ai" and (api, stream) in REJOINED:
-        request.applymarker(pytest.mark.xfail(strict=True, reason="It adds blank lines to the answer."))
+async def test_a_turn_with_reasoning_is_recalled_too(converse, model):
     model.script(
         says("Let me look.", search(), reasoning_content="I need the web."),
         says(ANSWER, reasoning_content="That will do."),

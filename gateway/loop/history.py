@@ -55,7 +55,8 @@ def _essence(message: Json) -> bytes:
     """Text is led by its length, so that no two histories run together into the same bytes."""
     role, text = message["role"], text_of(message)
     if role == "assistant":
-        text = without_inline_reasoning(text)  # as chat apps send it back
+        # Clients drop inline reasoning, and join an answer's parts with line breaks of their own.
+        text = without_inline_reasoning(text).replace("\n", "")
     elif role in ("system", "developer"):
         text = _TIME_OF_DAY.sub("", text)  # chat apps write it afresh into every request
     text = text.strip()

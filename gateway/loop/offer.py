@@ -37,25 +37,10 @@ class Offer:
 
 
 def make_offer(ask: Ask, team: Team, policy: ToolPolicy, visit: Visit, available: Container[str]) -> Offer:
-    body, notes = ask.body, []
-    brought = {*_names(body.get("tools")), *_names(body.get("functions"))}
+    brought = {*_names(ask.body.get("tools")), *_names(ask.body.get("functions"))}
     denied = {name for name in brought if not policy.permits(name)}
-    denied_hosted = [hosted.spelling for name, hosted in ask.hosted.items() if not policy.permits(name)]
-    if denied or denied_hosted:
-        names = ", ".join(sorted([*denied, *denied_hosted]))
-        first = min(denied) if denied else next(name for name in ask.hosted if not policy.permits(name))
-        visit.refusal(names, policy.explain(first).rule)
-        if team.on_denied != "strip":
-            message = (
-                f"Your team's policy does not allow these tools: {names}. Remove them, or ask the operator."
-            )
-            raise ApiError(403, "tool_not_allowed", message, param="tools")
-        notes.append(f"Removed by your team's policy: {names}.")
-        body = _without(body, denied)
-    for name, hosted in ask.hosted.items():
-        if policy.permits(name) and name not in policy.granted:
-            visit.refusal(hosted.spelling, "not granted")
-            notes.append(f"{hosted.spelling} is off: your team is not granted {name}.")
+    notes = _refuse(ask, denied, team, policy, visit)
+    body = _without(ask.body, denied) if denied else ask.body
 
     theirs = frozenset(brought - denied)
     ours = tuple(name for name in policy.granted if name in available and name not in theirs)
@@ -85,6 +70,26 @@ def tool_name(tool: Json) -> str:
 def without_tools(body: Json) -> Json:
     """An empty list of tools is refused too, and so is a choice among none."""
     return {name: value for name, value in body.items() if name not in _TOOL_FIELDS}
+
+
+def _refuse(ask: Ask, denied: set[str], team: Team, policy: ToolPolicy, visit: Visit) -> list[str]:
+    """Raises 403 over what the policy filters out, or returns notes on what the request will go without."""
+    notes = []
+    spellings = {name: name for name in sorted(denied)}
+    for name, hosted in ask.hosted.items():
+        if not policy.permits(name):
+            spellings[name] = hosted.spelling
+        elif name not in policy.granted:
+            visit.refusal(hosted.spelling, "not granted")
+            notes.append(f"{hosted.spelling} is off: your team is not granted {name}.")
+    if not spellings:
+        return notes
+    names = ", ".join(spellings.values())
+    visit.refusal(names, policy.explain(next(iter(spellings))).rule)
+    if team.on_denied != "strip":
+        message = f"Your team's policy does not allow {names}. Send the request without, or ask the operator."
+        raise ApiError(403, "tool_not_allowed", message, param="tools")
+    return [f"Removed by your team's policy: {names}.", *notes]
 
 
 def _names(tools: list[Json] | None) -> list[str]:

@@ -16,7 +16,7 @@ from gateway.metered import capped, run_metered
 from gateway.teams import Team
 from gateway.upstream.arguments import parse
 from gateway.upstream.calls import ToolCall
-from policies.tools import EXTRACT, GATEWAY_TOOLS, SEARCH
+from policies.tools import EXTRACT, GATEWAY_TOOLS, PAID_CALL, SEARCH
 from toolkit import caller
 from toolkit.kit import Toolkit
 from toolkit.tools.base import ToolResult
@@ -50,6 +50,10 @@ class Runner:
     @property
     def is_out_of_time(self) -> bool:
         return time.monotonic() >= self._deadline
+
+    @property
+    def has_paid(self) -> bool:
+        return any(call.name == PAID_CALL and call.result.status != "refused" for call in self.finished)
 
     @property
     def is_spent(self) -> bool:

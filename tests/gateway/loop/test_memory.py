@@ -238,11 +238,11 @@ async def test_a_model_without_function_calling_searches_when_the_client_insists
     assert (web.queries, model.requests[0]["provider"]) == ([QUESTION[0]["content"]], {"zdr": True})
 
 
-async def test_a_client_that_drops_inline_reasoning_keeps_its_memory(gateway, model):
+async def test_a_client_that_drops_inline_reasoning_or_rejoins_paragraphs_keeps_its_memory(gateway, model):
     model.script(says("Hm.</think>Looking.", search()), says("<think>Ah.</think>Snow."))
     await gateway.ask()
     assert await recalled(
-        gateway, model, [*QUESTION, {"role": "assistant", "content": "Looking.\n\nSnow."}, MORE]
+        gateway, model, [*QUESTION, {"role": "assistant", "content": "Looking.\n\n\n\nSnow."}, MORE]
     )
 
 
