@@ -135,12 +135,16 @@ class Output:
 
 def _logprobs(piece: Piece) -> list[Json] | None:
     given = piece.chunk["choices"][0].get("logprobs") if piece.chunk else None
-    return [_with_bytes(token) for token in given.get("content") or ()] if given else None
+    return _tokens(given.get("content")) if isinstance(given, dict) else None
 
 
-def _with_bytes(token: Json) -> Json:
-    """Chat completions may leave them null, and this API may not."""
-    filled = token | {"bytes": token.get("bytes") or list(token["token"].encode())}
-    if "top_logprobs" in token:
-        filled["top_logprobs"] = [_with_bytes(other) for other in token["top_logprobs"] or ()]
-    return filled
+def _tokens(given: object) -> list[Json]:
+    """Chat completions may leave their bytes null, and this API may not."""
+    tokens = []
+    for token in given if isinstance(given, list) else ():
+        if isinstance(token, dict) and isinstance(text := token.get("token"), str):
+            filled = token | {"bytes": token.get("bytes") or list(text.encode())}
+            if "top_logprobs" in token:
+                filled["top_logprobs"] = _tokens(token["top_logprobs"])
+            tokens.append(filled)
+    return tokens

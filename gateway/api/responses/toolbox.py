@@ -18,7 +18,7 @@ from policies.tools import GATEWAY_TOOLS
 
 _TOOL_SEARCH = "tool_search"
 _DEFAULT_NAMESPACE = "functions"
-_MAX_TOOLS = 2000
+_MAX_TOOLS = 10_000
 """In all, as namespaces and input items each bring lists of their own."""
 _MAX_OWN_NAME = 256
 _MAX_NAME = 64
@@ -56,6 +56,7 @@ class Toolbox:
     def __init__(self, is_denied: Callable[[str], bool]) -> None:
         """`is_denied` says whether a `deny` rule matches a name."""
         self._is_denied = is_denied
+        self._tools_listed = 0
         self._functions: dict[str, Json] = {}
         self._by_own_name: dict[str, set[str]] = {}
         self.by_function: dict[str, ClientTool] = {}
@@ -67,7 +68,7 @@ class Toolbox:
     def add(self, holder: Json, where: str = "") -> list[str]:
         """Declare the `tools` of a request or an item. Returns the names that the model sees."""
         names: list[str] = []
-        for position, tool in enumerate(fields.objects(holder, "tools", where)):
+        for position, tool in enumerate(self._listed(holder, where)):
             names += self._add(tool, f"{where}tools[{position}].")
         return names
 
@@ -92,6 +93,13 @@ class Toolbox:
             arguments = fields.required(item, "arguments", str, where) or "{}"
         return ToolCall(call_id, self._named_by(item, where), arguments).as_json()
 
+    def _listed(self, holder: Json, where: str) -> list[Json]:
+        tools = fields.objects(holder, "tools", where)
+        self._tools_listed += len(tools)
+        if self._tools_listed > _MAX_TOOLS:
+            raise fields.wrong("tools", f"at most {_MAX_TOOLS:,} in all")
+        return tools
+
     def _add(self, tool: Json, where: str) -> list[str]:
         kind = fields.required(tool, "type", str, where)
         if kind == "namespace":
@@ -99,7 +107,7 @@ class Toolbox:
             about = (fields.optional(tool, "description", str, where) or "")[:_MAX_NAMESPACE_DESCRIPTION]
             return [
                 self._declare(member, f"{where}tools[{position}].", namespace, about)
-                for position, member in enumerate(fields.objects(tool, "tools", where))
+                for position, member in enumerate(self._listed(tool, where))
             ]
         if ours := hosted_as(tool):
             declare(self.hosted, ours, read_hosted(kind, tool, where))
@@ -130,8 +138,6 @@ class Toolbox:
         if self.by_function.get(seen_as, declared) != declared and not self._is_denied(seen_as):
             raise fields.wrong(f"{where}name", f"unique, but another tool is also called {seen_as}")
         self.by_function[seen_as] = declared
-        if len(self.by_function) > _MAX_TOOLS:
-            raise fields.wrong("tools", f"at most {_MAX_TOOLS} in all")
         self._by_own_name.setdefault(name, set()).add(seen_as)
         function = self._functions[seen_as] = {"name": seen_as, "parameters": parameters}
         if description := "\n\n".join(filter(None, paragraphs)):

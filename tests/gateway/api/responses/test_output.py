@@ -173,3 +173,11 @@ async def test_a_failure_in_mid_stream_is_an_error_and_a_failed_response(gateway
     assert openai.types.responses.Response.model_validate(failed["response"]).status == "failed"
     with pytest.raises(openai.APIError):
         await Client(gateway, stream=True).create()
+
+
+@pytest.mark.parametrize("logprobs", [True, {"content": "x"}, {"content": [{}, None, {"token": 1}]}])
+async def test_malformed_logprobs_do_not_cost_the_answer(gateway, model, logprobs):
+    piece = chunk("stop", content="Snow.")
+    piece["choices"][0]["logprobs"] = logprobs
+    model.script(streams(piece, DONE))
+    assert (await Client(gateway, stream=True).create(top_logprobs=1)).output_text == "Snow."

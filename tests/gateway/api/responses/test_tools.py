@@ -156,7 +156,7 @@ async def test_allowed_tools_and_the_header_both_narrow_ours(plain, model, allow
 
 async def test_the_limit_on_tools_covers_all_their_lists(plain):
     members = [function(f"f{number}") for number in range(1500)]
-    response = await plain.post(tools=[{"type": "namespace", "name": n, "tools": members} for n in "ab"])
+    response = await plain.post(tools=[{"type": "namespace", "name": n, "tools": members} for n in "abcdefg"])
     assert (response.status_code, response.json()["error"]["param"]) == (400, "tools")
 
 
