@@ -20,6 +20,7 @@ from statistics import mean
 
 import trafilatura
 
+from benchmarks.harness.report import figure, print_machine, print_table
 from toolkit.extract.html.reader import read_html
 
 URL = "https://example.org/"
@@ -61,12 +62,13 @@ def compare(corpus: Path) -> None:
                 seconds[name] += time.process_time() - started
                 for group in (f"type: {page['page_type']}", f"split: {split_of(page['id'])}", "all"):
                     scores[group][name].append(f1(output, page["truth"]))
-    print(f"{'F1':22}{'pages':>6}{'seekgate':>13}{'trafilatura':>13}")
-    for group, by_reader in sorted(scores.items()):
-        means = "".join(f"{mean(values):13.3f}" for values in by_reader.values())
-        print(f"{group:22}{len(by_reader['seekgate']):6}{means}")
+    rows = (
+        [group, str(len(by_reader["seekgate"])), *(f"{mean(values):.3f}" for values in by_reader.values())]
+        for group, by_reader in sorted(scores.items())
+    )
+    print_table("F1", ["Group", "Pages", *READERS], rows)
     ours, theirs = seconds.values()
-    print(f"{'CPU seconds':28}{ours:13.2f}{theirs:13.2f}   ratio {ours / theirs:.2f}")
+    print_table("CPU seconds", [*READERS, "Ratio"], [[*map(figure, (ours, theirs, ours / theirs))]])
 
 
 def cost(html: str, reads: int) -> tuple[float, int]:
@@ -87,14 +89,17 @@ def cost(html: str, reads: int) -> tuple[float, int]:
 
 
 def show_growth() -> None:
-    print(f"\n{'Ten times the page':22}{'time':>8}{'memory':>8}")
+    rows = []
     for name, build in SHAPES.items():
         small, large = cost(build(3_000), reads=10), cost(build(30_000), reads=1)
-        print(f"{name:22}{large[0] / small[0]:7.1f}x{large[1] / small[1]:7.1f}x")
+        rows.append([name, *(f"{figure(ten / one)}x" for one, ten in zip(small, large, strict=True))])
+    print_table("Ten times the page", ["Shape", "Time", "Memory"], rows)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("corpus", type=Path)
-    compare(parser.parse_args().corpus)
+    corpus = parser.parse_args().corpus
+    print_machine()
+    compare(corpus)
     show_growth()

@@ -15,7 +15,7 @@ from aiohttp import web
 from aiohttp.test_utils import TestServer
 
 from benchmarks.harness.processes import HOST
-from benchmarks.harness.report import at_most, figure, machine, print_table, progress
+from benchmarks.harness.report import at_most, figure, print_machine, print_table, progress
 from policies.tools import SEARCH
 from toolkit.caller import Caller
 from toolkit.kit import Toolkit
@@ -159,12 +159,12 @@ async def cpu_microseconds() -> tuple[float, float]:
 
 
 async def main() -> None:
+    print_machine()
     progress(f"Running {_TRIALS} trials side by side, for about half a minute")
     trials = await asyncio.gather(*map(trial, range(_TRIALS)))
     normal, onset, resting, cold = (sum(phases, Phase([], 0)) for phases in zip(*trials, strict=True))
     shared = await calls_for_identical_searches()
     alone, whole = await cpu_microseconds()
-    print(machine())
     print_table(
         f"Two providers with log-normal latency (median {_MEDIAN:g} s, sigma {_SIGMA:g}), {_TRIALS} trials",
         ["Phase", "Searches", "p50 ms", "p95 ms", "Slowest ms", "Calls a search"],

@@ -11,7 +11,6 @@ import shutil
 import sqlite3
 import subprocess
 import sys
-import tempfile
 import time
 from collections import Counter
 from collections.abc import AsyncIterator, Callable
@@ -26,15 +25,14 @@ import uvloop
 from benchmarks.harness import servers
 from benchmarks.harness.apis import CHAT, Json
 from benchmarks.harness.load import Client, Manner, Workload, WrongReplyError, get_json, open_session
-from benchmarks.harness.processes import ROOT, Server, exit_on_sigterm, serve, tree
-from benchmarks.harness.report import machine, print_table
+from benchmarks.harness.processes import ROOT, Server, serve, tree, workspace
+from benchmarks.harness.report import print_machine, print_table
 
 _WORKLOADS = {
-    "plain": Workload("", words=10, pause_ms=2),
-    "stream": Workload("", words=30, pause_ms=50, streamed=True),
-    "search": Workload("", words=10, pause_ms=2, hits=5),
+    "plain": Workload(words=10, pause_ms=2),
+    "stream": Workload(words=30, pause_ms=50, streamed=True),
+    "search": Workload(words=10, pause_ms=2, hits=5),
 }
-_LIMITS = {"limits": {"requests_per_minute": 10**6, "concurrent_requests": 1000}}
 _USERS = 8
 _PHASE_SECONDS = 3
 _CLOSED = "connection closed or refused"
@@ -60,7 +58,7 @@ class Trial:
         return self.stack.enter_context(servers.stub(self.folder / name))
 
     def gateway(self, stub: Server, workers: int = 1, **settings: Any) -> Server:
-        config = servers.stub_config(stub.url, _LIMITS) | settings
+        config = servers.stub_config(stub.url, {"limits": servers.UNREACHED_LIMITS}) | settings
         return self.stack.enter_context(servers.seekgate(self.folder / "seekgate", config, workers=workers))
 
     def clients(self, gateway: Server, suffix: str = "", **fields: str) -> dict[str, Client]:
@@ -259,10 +257,10 @@ def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.failures", description=__doc__)
     parser.add_argument("-s", "--scenarios", nargs="+", choices=SCENARIOS, default=[*SCENARIOS])
     options = parser.parse_args()
-    exit_on_sigterm()
-    with tempfile.TemporaryDirectory(prefix="seekgate-failures-") as folder:
-        passed = [uvloop.run(_run(name, Path(folder, name))) for name in options.scenarios]
-    print(f"\n{machine()}. {_USERS} users of each kind.")
+    print_machine()
+    with workspace() as folder:
+        passed = [uvloop.run(_run(name, folder / name)) for name in options.scenarios]
+    print(f"\n{_USERS} users of each kind.")
     return 0 if all(passed) else 1
 
 

@@ -6,20 +6,19 @@ Every reply is checked, and the exit code is 1 if one was wrong. Trust only rati
 import argparse
 import contextlib
 import sys
-import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 
 import uvloop
 
 from benchmarks.comparison.contenders import CONTENDERS
-from benchmarks.comparison.measure import FINAL_MEMORY, Bench, Effort, Results
 from benchmarks.comparison.verdicts import print_report
-from benchmarks.comparison.workloads import CPU_WORKLOADS, FIRST_TOKEN, START, WORKLOADS
+from benchmarks.comparison.workloads import CPU_WORKLOADS, FIRST_TOKEN, LONE_SEARCH, START, WORKLOADS
 from benchmarks.harness import meters, servers
-from benchmarks.harness.load import open_session
-from benchmarks.harness.processes import Server, SetupError, exit_on_sigterm
-from benchmarks.harness.report import machine, progress
+from benchmarks.harness.load import Client, Workload, open_session
+from benchmarks.harness.measure import FINAL_MEMORY, Bench, Effort, Results
+from benchmarks.harness.processes import Server, SetupError, workspace
+from benchmarks.harness.report import print_machine, progress
 
 _TIMED_STARTS = ("seekgate", "relay", "litellm")
 
@@ -28,15 +27,14 @@ def main() -> int:
     options = _options()
     effort = Effort(options.repeats, options.seconds, options.concurrency)
     results = Results()
-    exit_on_sigterm()
-    with contextlib.ExitStack() as stack:
-        folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="seekgate-benchmark-")))
+    print_machine()
+    with workspace() as folder, contextlib.ExitStack() as stack:
         stub = stack.enter_context(servers.stub(folder / "stub"))
         running = _start(options.contenders, folder, stub, stack, results)
         uvloop.run(_run(options.workloads, stub, running, effort, results))
         if START in options.workloads:
             _time_starts([name for name in running if name in _TIMED_STARTS], folder, stub, effort, results)
-    print(f"{machine()}. Medians of {effort.repeats} repeats, {effort.concurrency} requests at once.")
+    print(effort)
     print_report(results, options.contenders)
     return 1 if results.failures else 0
 
@@ -60,12 +58,20 @@ async def _run(
     workloads: list[str], stub: Server, running: Mapping[str, list[Server]], effort: Effort, results: Results
 ) -> None:
     async with open_session() as session:
+
+        def clients(workload: Workload) -> dict[str, Client]:
+            return {
+                name: Client(session, processes[0].url, CONTENDERS[name].manner, workload)
+                for name, processes in running.items()
+                if CONTENDERS[name].searches or not (workload.hits or workload.earlier_searches)
+            }
+
         bench = Bench(session, stub, running, effort, results)
         for name in workloads:
             if name in CPU_WORKLOADS:
-                await bench.cpu(name, CPU_WORKLOADS[name])
+                await bench.cpu(name, clients(CPU_WORKLOADS[name]))
             elif name == FIRST_TOKEN:
-                await bench.first_token()
+                await bench.first_token(name, clients(LONE_SEARCH))
     for name, processes in running.items():
         if name not in results.failures:
             results.samples[FINAL_MEMORY][name].append(meters.megabytes(processes))
@@ -96,9 +102,7 @@ def _options() -> argparse.Namespace:
         parser.add_argument(
             *flags, nargs="+", choices=entries, default=[*entries], metavar="NAME", help="default: all"
         )
-    parser.add_argument("--repeats", type=_positive, default=5, help="measured turns of each (default: 5)")
-    parser.add_argument("--seconds", type=float, default=1.5, help="length of a turn (default: 1.5)")
-    parser.add_argument("--concurrency", type=_positive, default=32, help="requests at once (default: 32)")
+    Effort(repeats=5, seconds=1.5, concurrency=32).offer(parser)
     parser.add_argument(
         "--quick", action="store_true", help="default to seekgate and relay, 3 turns of 0.7 s, CPU only"
     )
@@ -107,12 +111,6 @@ def _options() -> argparse.Namespace:
             contenders=["seekgate", "relay"], workloads=[*CPU_WORKLOADS], repeats=3, seconds=0.7
         )
     return parser.parse_args()
-
-
-def _positive(text: str) -> int:
-    if int(text) < 1:
-        raise argparse.ArgumentTypeError("must be at least 1")
-    return int(text)
 
 
 if __name__ == "__main__":

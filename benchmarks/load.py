@@ -10,7 +10,6 @@ import random
 import re
 import secrets
 import sys
-import tempfile
 import time
 from collections import Counter
 from collections.abc import Awaitable, Callable
@@ -22,15 +21,21 @@ import uvloop
 
 from benchmarks.harness import meters, servers
 from benchmarks.harness.apis import CHAT, MESSAGES, RESPONSES
-from benchmarks.harness.load import KEY, Client, Manner, Workload, WrongReplyError, open_session
-from benchmarks.harness.processes import Server, exit_on_sigterm
-from benchmarks.harness.report import Target, at_least, at_most, figure, machine, print_table, progress
+from benchmarks.harness.load import (
+    AUTHORIZATION,
+    Client,
+    Manner,
+    Workload,
+    WrongReplyError,
+    fetch,
+    open_session,
+)
+from benchmarks.harness.processes import Server, workspace
+from benchmarks.harness.report import Target, at_least, at_most, figure, print_machine, print_table, progress
 from gateway.listener import allow_many_connections
 
 Ask = Callable[[], Awaitable[object]]
 
-_AUTHORIZATION = {"authorization": f"Bearer {KEY}"}
-_NEVER_REACHED = {"requests_per_minute": 10**9, "concurrent_requests": 10**6, "tokens_per_day": 10**12}
 _USERS = 32
 _STEPS = 10
 _STALLED_CLIENTS = 5
@@ -76,14 +81,13 @@ class Rig:
     async def begin(self, client: Client) -> aiohttp.ClientResponse:
         """A stream whose head has come, and whose body is unread."""
         url = self.gateway.url + CHAT.path
-        return await self.session.post(url, json=client.body, headers=_AUTHORIZATION, raise_for_status=True)
+        return await self.session.post(url, json=client.body, headers=AUTHORIZATION, raise_for_status=True)
 
 
 async def streams(rig: Rig, options: argparse.Namespace) -> list[Finding]:
     """Streams of 20 seconds that all start at once, with 8 kB of history. Every fourth searches first."""
     plain, searching = (
-        rig.client(Workload("", history_chars=8000, pause_ms=500, hits=hits, streamed=True))
-        for hits in (0, 5)
+        rig.client(Workload(history_chars=8000, pause_ms=500, hits=hits, streamed=True)) for hits in (0, 5)
     )
     idle = peak = rig.megabytes()
     most_open = 0
@@ -129,11 +133,11 @@ async def mixed(rig: Rig, options: argparse.Namespace) -> list[Finding]:
 
 async def stalled(rig: Rig, _options: argparse.Namespace) -> list[Finding]:
     """Clients ask for very long streams, which the model sends at full speed, and read nothing."""
-    bystander = rig.client(Workload(""))
+    bystander = rig.client(Workload())
     await bystander.ask()
     idle, held, findings = rig.megabytes(), [], []
     for chunks in _STALLED_CHUNKS:
-        client = rig.client(Workload("", words=chunks, streamed=True))
+        client = rig.client(Workload(words=chunks, streamed=True))
         replies = [await rig.begin(client) for _ in range(_STALLED_CLIENTS)]
         await asyncio.to_thread(meters.wait_until_idle, [rig.gateway, rig.stub])
         held.append((rig.megabytes() - idle) / _STALLED_CLIENTS)
@@ -159,41 +163,37 @@ async def stalled(rig: Rig, _options: argparse.Namespace) -> list[Finding]:
 
 def _mixture(rig: Rig) -> dict[Ask, int]:
     """Each kind of request, and its share in a hundred."""
-    slow = rig.client(Workload("", pause_ms=200, streamed=True))
+    slow = rig.client(Workload(pause_ms=200, streamed=True))
 
     async def abandon() -> None:
         (await rig.begin(slow)).close()
 
-    async def post(path: str, body: object, key: str, status: int) -> bytes:
-        headers = {"authorization": f"Bearer {key}"}
-        async with rig.session.post(rig.gateway.url + path, json=body, headers=headers) as reply:
-            if reply.status != status:
-                raise WrongReplyError(f"HTTP {reply.status} from {path}")
-            return await reply.read()
+    async def post(
+        path: str, body: object, status: int = 200, headers: dict[str, str] = AUTHORIZATION
+    ) -> bytes:
+        return await fetch(rig.session, rig.gateway.url + path, json=body, status=status, headers=headers)
 
     async def read_page() -> None:
         urls = [f"{rig.stub.url}/search?q={secrets.token_hex(6)}"]
-        if b"Tidal turbines" not in await post("/v1/tools/web_extract_plus", {"urls": urls}, KEY, 200):
+        if b"Tidal turbines" not in await post("/v1/tools/web_extract_plus", {"urls": urls}):
             raise WrongReplyError("the page was not read")
 
     async def unknown_model() -> None:
-        await post(
-            CHAT.path, slow.body | {"model": secrets.token_hex(6), "user": secrets.token_hex(6)}, KEY, 404
-        )
+        await post(CHAT.path, slow.body | {"model": secrets.token_hex(6), "user": secrets.token_hex(6)}, 404)
 
     return {
-        rig.client(Workload("")).ask: 25,
-        rig.client(Workload("", history_chars=20_000)).ask: 10,
-        rig.client(Workload("", words=20, streamed=True)).ask: 15,
-        rig.client(Workload("", hits=5)).ask: 15,
-        rig.client(Workload("", words=20, hits=5, streamed=True)).ask: 5,
-        rig.client(Workload("", hits=5), Manner(RESPONSES)).ask: 5,
-        rig.client(Workload("", words=20, streamed=True), Manner(RESPONSES)).ask: 4,
-        rig.client(Workload("", hits=5), Manner(MESSAGES)).ask: 5,
-        rig.client(Workload("", words=20, streamed=True), Manner(MESSAGES)).ask: 4,
+        rig.client(Workload()).ask: 25,
+        rig.client(Workload(history_chars=20_000)).ask: 10,
+        rig.client(Workload(words=20, streamed=True)).ask: 15,
+        rig.client(Workload(hits=5)).ask: 15,
+        rig.client(Workload(words=20, hits=5, streamed=True)).ask: 5,
+        rig.client(Workload(hits=5), Manner(RESPONSES)).ask: 5,
+        rig.client(Workload(words=20, streamed=True), Manner(RESPONSES)).ask: 4,
+        rig.client(Workload(hits=5), Manner(MESSAGES)).ask: 5,
+        rig.client(Workload(words=20, streamed=True), Manner(MESSAGES)).ask: 4,
         read_page: 4,
         unknown_model: 3,
-        lambda: post(CHAT.path, slow.body, secrets.token_hex(16), 401): 3,
+        lambda: post(CHAT.path, slow.body, 401, {"authorization": f"Bearer {secrets.token_hex(16)}"}): 3,
         abandon: 2,
     }
 
@@ -205,7 +205,7 @@ async def _run(name: str, folder: Path, options: argparse.Namespace) -> bool:
     """Whether all went well, on a gateway of its own."""
     with contextlib.ExitStack() as stack:
         stub = stack.enter_context(servers.stub(folder / "stub"))
-        config = servers.stub_config(stub.url, {"limits": _NEVER_REACHED})
+        config = servers.stub_config(stub.url, {"limits": servers.UNREACHED_LIMITS})
         config |= {"observability": {"metrics": "public"}, "extract": {"allow_private_urls": True}}
         gateway = stack.enter_context(servers.seekgate(folder / "seekgate", config))
         async with open_session() as session:
@@ -228,11 +228,11 @@ def main() -> int:
     parser.add_argument("--streams", type=int, default=2000, help="open at once (default: 2000)")
     parser.add_argument("--requests", type=int, default=100_000, help="in the mixed run (default: 100000)")
     options = parser.parse_args()
-    exit_on_sigterm()
+    print_machine()
     allow_many_connections()
-    with tempfile.TemporaryDirectory(prefix="seekgate-load-") as folder:
-        passed = [uvloop.run(_run(name, Path(folder, name), options)) for name in options.scenarios]
-    print(f"\n{machine()}. One worker on SQLite, with limits on and 1,000 keys in 100 teams.")
+    with workspace() as folder:
+        passed = [uvloop.run(_run(name, folder / name, options)) for name in options.scenarios]
+    print("\nOne worker on SQLite, with limits on and 1,000 keys in 100 teams.")
     return 0 if all(passed) else 1
 
 

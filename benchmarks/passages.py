@@ -1,6 +1,6 @@
 """Answer recall and CPU time of passage selection.
 
-    python benchmarks/passages.py CORPUS
+    python -m benchmarks.passages CORPUS
 
 CORPUS is a folder with pages.jsonl.xz (`id`, `text`) and questions.jsonl (`question`, `page_id`, `answers`).
 A page's id is its source and a number. The selector's constants were chosen on the even-numbered pages.
@@ -15,6 +15,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from statistics import mean, median
 
+from benchmarks.harness.report import figure, print_machine, print_table
 from toolkit.extract.passages.select import select
 
 BUDGETS = (7500, 4000, 2000, 1000, 400)
@@ -51,9 +52,11 @@ def report_recall(cases: list[Case]) -> None:
         hits = [case.is_answered(budget) for budget in BUDGETS]
         for group in case.groups():
             groups[group].append(hits)
-    print(f"{'Recall, %':20}{'questions':>10}", *(f"{budget:7}" for budget in BUDGETS))
-    for group, rows in sorted(groups.items()):
-        print(f"{group:20}{len(rows):10}", *(f"{100 * mean(hits):7.1f}" for hits in zip(*rows, strict=True)))
+    table = (
+        [group, str(len(rows)), *(f"{100 * mean(hits):.1f}" for hits in zip(*rows, strict=True))]
+        for group, rows in sorted(groups.items())
+    )
+    print_table("Recall in %, by characters kept", ["Group", "Questions", *map(str, BUDGETS)], table)
 
 
 def milliseconds(text: str, query: str, runs: int = 5) -> float:
@@ -80,16 +83,18 @@ def report_speed(cases: list[Case]) -> None:
         "full stops": (".", "a b"),
         "blank lines": (" \n", "a b"),
     }
-    print(f"\n{'CPU ms':20}{USUAL_CHARS:10}{10 * USUAL_CHARS:10}{'ratio':>8}")
+    rows = []
     for name, (unit, query) in shapes.items():
         usual = (unit * (USUAL_CHARS // len(unit) + 1))[:USUAL_CHARS]
         small, large = milliseconds(usual, query, runs=20), milliseconds(usual * 10, query)
-        print(f"{name:20}{small:10.1f}{large:10.1f}{large / small:8.1f}")
+        rows.append([name, *map(figure, (small, large, large / small))])
+    print_table("CPU ms, by characters", ["Shape", str(USUAL_CHARS), str(10 * USUAL_CHARS), "Ratio"], rows)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("corpus", type=Path)
     questions = load(parser.parse_args().corpus)
+    print_machine()
     report_recall(questions)
     report_speed(questions)

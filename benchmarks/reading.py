@@ -6,7 +6,6 @@ Run `python -m benchmarks.reading` on a quiet Linux machine. Everything goes thr
 import asyncio
 import contextlib
 import sys
-import tempfile
 import time
 from collections.abc import AsyncIterator, Awaitable, Iterator, Sequence
 from pathlib import Path
@@ -18,10 +17,10 @@ from aiohttp import web
 
 from benchmarks import documents
 from benchmarks.harness import servers
-from benchmarks.harness.load import KEY, WrongReplyError
+from benchmarks.harness.load import AUTHORIZATION, WrongReplyError
 from benchmarks.harness.meters import cpu_seconds
-from benchmarks.harness.processes import HOST, Server, exit_on_sigterm, free_port, serve, tree
-from benchmarks.harness.report import at_most, figure, machine, print_table
+from benchmarks.harness.processes import HOST, Server, free_port, serve, tree, workspace
+from benchmarks.harness.report import at_most, figure, print_machine, print_table
 from benchmarks.harness.stub import MODEL
 
 _FORMATS = {"html": (documents.web_page, 100), "pdf": (documents.report_pdf, 30)}
@@ -33,15 +32,14 @@ _PAUSE_SECONDS = 0.01
 
 
 def main() -> None:
-    exit_on_sigterm()
-    print(machine())
-    with tempfile.TemporaryDirectory() as name, _site(Path(name, "site")) as site:
-        rows = [asyncio.run(_growth(Path(name), site, kind)) for kind in _FORMATS]
+    print_machine()
+    with workspace() as folder, _site(folder / "site") as site:
+        rows = [asyncio.run(_growth(folder, site, kind)) for kind in _FORMATS]
         header = ["Format", "kB", "Measure", "Usual", "Ten times", "Ratio", "Target", "Verdict"]
         print_table("One page, read with a query", header, (row for pair in rows for row in pair))
         header = ["While", "Chunks", "p50 ms", "p99 ms", "Worst ms", "Target", "Verdict"]
         title = f"From the model to the client, on {_STREAMS} streams"
-        print_table(title, header, asyncio.run(_delays(Path(name), site)))
+        print_table(title, header, asyncio.run(_delays(folder, site)))
 
 
 @contextlib.contextmanager
@@ -62,7 +60,7 @@ def _gateway(folder: Path, model_url: str) -> contextlib.AbstractContextManager[
 
 
 def _session(gateway: Server) -> aiohttp.ClientSession:
-    return aiohttp.ClientSession(gateway.url, headers={"authorization": f"Bearer {KEY}"})
+    return aiohttp.ClientSession(gateway.url, headers=AUTHORIZATION)
 
 
 async def _read(session: aiohttp.ClientSession, site: Server, files: Sequence[str]) -> None:

@@ -3,34 +3,32 @@
 import asyncio
 import importlib.util
 import os
-import tempfile
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 import orjson
 import tiktoken
 
 from benchmarks.harness import servers, texts
+from benchmarks.harness.apis import Json
 from benchmarks.harness.load import Client, Manner, Workload, get_json, open_session
-from benchmarks.harness.processes import Server, exit_on_sigterm
-from benchmarks.harness.report import at_most, figure, print_table
+from benchmarks.harness.processes import Server, workspace
+from benchmarks.harness.report import at_most, figure, print_machine, print_table
 from benchmarks.harness.ticket import Ticket, mark_of
 
-Json = dict[str, Any]
 Count = Callable[[str], int]
 
 _SEARCHES = 20
 
 
 def main() -> None:
-    exit_on_sigterm()
+    print_machine()
     count = _counter()
-    with tempfile.TemporaryDirectory() as name, servers.stub(Path(name, "stub")) as stub:
+    with workspace() as folder, servers.stub(folder / "stub") as stub:
         added, results = [], []
         for profile in ("web", "full"):
             config = servers.stub_config(stub.url, {"tools": {"profile": profile}})
-            with servers.seekgate(Path(name, profile), config) as gateway:
+            with servers.seekgate(folder / profile, config) as gateway:
                 added.append(_added(profile, *asyncio.run(_exchange(gateway, stub, 0)), count))
                 if profile == "web":
                     results = [_result(gateway, stub, hits, count) for hits in (5, 10)]
@@ -54,7 +52,7 @@ def _counter() -> Count:
 async def _exchange(gateway: Server, stub: Server, hits: int) -> tuple[Json, Json]:
     """What the client sent, and the last request that the model received."""
     async with open_session() as session:
-        client = Client(session, gateway.url, Manner(), Workload("", hits=hits))
+        client = Client(session, gateway.url, Manner(), Workload(hits=hits))
         await client.ask()
         return client.body, await get_json(session, f"{stub.url}/last")
 

@@ -1,1 +1,1 @@
-"""The parts of `benchmarks.gateway`: who runs, on what, how it is measured and what it must reach."""
+"""The parts of `benchmarks.gateway`: who runs, on what, and what it must reach."""

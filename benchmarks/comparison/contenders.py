@@ -13,15 +13,6 @@ from benchmarks.harness.processes import HOST, Server, serve_module
 
 Start = Callable[[Path, str], contextlib.AbstractContextManager[list[Server]]]
 
-# Every kind of limit is checked, and none is reached.
-_LIMITS = {
-    "requests_per_minute": 10**7,
-    "concurrent_requests": 10**4,
-    "tokens_per_day": 10**12,
-    "tool_calls_per_day": 10**9,
-    "search_spend_per_month": 10**6,
-}
-
 
 @dataclass(frozen=True, slots=True)
 class Contender:
@@ -36,7 +27,7 @@ class Contender:
 def _seekgate(
     folder: Path, stub_url: str, *, limits: bool = False, redis: bool = False
 ) -> Iterator[list[Server]]:
-    config = servers.stub_config(stub_url, {"limits": _LIMITS} if limits else None)
+    config = servers.stub_config(stub_url, {"limits": servers.UNREACHED_LIMITS} if limits else None)
     with contextlib.ExitStack() as stack:
         stores = [stack.enter_context(servers.redis(folder))] if redis else []
         if stores:

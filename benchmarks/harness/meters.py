@@ -1,6 +1,7 @@
 """The CPU time and memory of whole process trees."""
 
 import contextlib
+import os
 import sys
 import time
 from collections.abc import Callable, Iterable
@@ -12,12 +13,17 @@ from benchmarks.harness.processes import Server, tree
 
 def cpu_seconds(servers: Iterable[Server]) -> float:
     """User and system time so far, of every thread and of every child, live or ended."""
-    return _total(servers, _cpu_seconds)
+    return _total(_processes(servers), _cpu_seconds)
+
+
+def own_cpu_seconds(apart_from: Iterable[Server]) -> float:
+    """The same for this process and its children, without these servers."""
+    return _total(set(tree(os.getpid())).difference(_processes(apart_from)), _cpu_seconds)
 
 
 def megabytes(servers: Iterable[Server]) -> float:
     """Resident memory. Pages that several processes share count in each."""
-    return _total(servers, lambda process: process.memory_info().rss / 1e6)
+    return _total(_processes(servers), lambda process: process.memory_info().rss / 1e6)
 
 
 def wait_until_idle(servers: Iterable[Server], patience: float = 120) -> None:
@@ -30,12 +36,15 @@ def wait_until_idle(servers: Iterable[Server], patience: float = 120) -> None:
             return
 
 
-def _total(servers: Iterable[Server], read: Callable[[psutil.Process], float]) -> float:
+def _processes(servers: Iterable[Server]) -> list[psutil.Process]:
+    return [process for server in servers for process in tree(server.process.pid)]
+
+
+def _total(processes: Iterable[psutil.Process], read: Callable[[psutil.Process], float]) -> float:
     total = 0.0
-    for server in servers:
-        for process in tree(server.process.pid):
-            with contextlib.suppress(psutil.NoSuchProcess, OSError):  # it ended since the listing
-                total += read(process)
+    for process in processes:
+        with contextlib.suppress(psutil.NoSuchProcess, OSError):  # it ended since the listing
+            total += read(process)
     return total
 
 

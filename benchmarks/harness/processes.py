@@ -7,6 +7,7 @@ import signal
 import socket
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -75,14 +76,13 @@ def serve(
     proxies and data stay out of it.
     """
     folder.mkdir(parents=True, exist_ok=True)
-    variables = {"PATH": os.environ["PATH"], "HOME": str(folder), "LANG": "C.UTF-8", **(env or {})}
     log = folder / f"{port}.log"
     began = time.perf_counter()
     with log.open("ab") as output:
         process = subprocess.Popen(
             command,
             cwd=folder,
-            env=variables,
+            env=environment(folder) | dict(env or {}),
             stdin=subprocess.DEVNULL,
             stdout=output,
             stderr=output,
@@ -108,6 +108,18 @@ def serve_module(module: str, folder: Path, *arguments: str) -> Iterator[Server]
     command = [sys.executable, "-m", module, str(port), *arguments]
     with serve(command, port, folder, ready_path="/healthz", env={"PYTHONPATH": str(ROOT)}) as server:
         yield server
+
+
+def environment(home: Path) -> dict[str, str]:
+    return {"PATH": os.environ["PATH"], "HOME": str(home), "LANG": "C.UTF-8"}
+
+
+@contextlib.contextmanager
+def workspace() -> Iterator[Path]:
+    """A folder for a run's servers, which goes however the run ends."""
+    exit_on_sigterm()
+    with tempfile.TemporaryDirectory(prefix="seekgate-benchmark-") as name:
+        yield Path(name)
 
 
 def exit_on_sigterm() -> None:

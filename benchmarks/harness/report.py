@@ -3,9 +3,13 @@
 import math
 import os
 import platform
+import re
 import sys
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,8 +53,13 @@ def progress(message: str) -> None:
     print(message, file=sys.stderr, flush=True)
 
 
-def machine() -> str:
-    return (
-        f"{platform.system()} {platform.machine()}, {os.cpu_count()} cores, "
-        f"Python {platform.python_version()}, load average {os.getloadavg()[0]:.1f}"
+def print_machine() -> None:
+    """Call it before the work, so that the load is that of other programs."""
+    facts = Path("/proc/cpuinfo")
+    model = re.search(r"model name\s*: (.+)", facts.read_text()) if facts.exists() else None
+    print(
+        f"{platform.system()} {platform.machine()}, {model[1] if model else platform.processor()}, "
+        f"{os.cpu_count()} cores, {psutil.virtual_memory().total / 2**30:.0f} GiB, "
+        f"Python {platform.python_version()}, load average {os.getloadavg()[0]:.1f} at the start",
+        flush=True,
     )

@@ -15,6 +15,14 @@ from benchmarks.harness.processes import HOST, Server, SetupError, free_port, se
 from benchmarks.harness.stub import MODEL
 
 SEEKGATE = Path(sys.executable).with_name("seekgate")
+# Every kind of limit is checked, and none is reached.
+UNREACHED_LIMITS = {
+    "requests_per_minute": 10**7,
+    "concurrent_requests": 10**4,
+    "tokens_per_day": 10**12,
+    "tool_calls_per_day": 10**9,
+    "search_spend_per_month": 10**6,
+}
 
 
 def stub(folder: Path) -> contextlib.AbstractContextManager[Server]:

@@ -1,39 +1,41 @@
-"""One server that plays the model (OpenAI's and Anthropic's formats) and the search provider (SearXNG's).
+"""One server that plays the model (OpenAI's and Anthropic's formats), SearXNG and a web site.
 
 `GET /counts` gives the requests served so far, and `GET /last` the latest body that the model received.
 """
 
 import asyncio
-import re
 import sys
 from collections import Counter
 from collections.abc import Iterable
+from functools import cache
 from typing import Any
 
 import orjson
 import uvloop
 from aiohttp import web
 
+from benchmarks import documents
 from benchmarks.harness import texts
+from benchmarks.harness.apis import Json, chat_call
 from benchmarks.harness.processes import HOST
-from benchmarks.harness.ticket import Ticket, mark_of
-
-Json = dict[str, Any]
+from benchmarks.harness.ticket import IN_DEPTH, Ticket, link_in, mark_of
 
 MODEL = "stub"
 _HEAD = {"id": "chatcmpl-stub", "created": 1_800_000_000, "model": MODEL, "system_fingerprint": "fp_stub"}
-_URL = re.compile(r"https://[\w./-]+")
+_web_page = cache(documents.web_page)
 
 
 class Stub:
     def __init__(self) -> None:
-        self._counts = Counter(model=0, search=0)
+        self._counts = Counter(model=0, search=0, page=0)
         self._last = b"null"
 
     def app(self) -> web.Application:
         app = web.Application(client_max_size=64 << 20)
         app.router.add_post("/v1/chat/completions", self._chat)
         app.router.add_post("/v1/messages", self._messages)
+        app.router.add_post("/v1/{endpoint:embeddings|moderations|audio/.+|images/.+}", self._relayed)
+        app.router.add_get("/pages/{sections}/{id}", self._page)
         app.router.add_route("*", "/search", self._search)
         app.router.add_get("/last", self._show_last)
         app.router.add_get("/counts", self._show_counts)
@@ -49,25 +51,44 @@ class Stub:
     async def _search(self, request: web.Request) -> web.Response:
         self._counts["search"] += 1
         query = str((request.query or await request.post())["q"])
-        return _json({"query": query, "results": texts.hits(mark_of(query)), "unresponsive_engines": []})
+        hits = texts.hits(mark_of(query), 20 if query.endswith(IN_DEPTH) else 10)
+        return _json({"query": query, "results": hits, "unresponsive_engines": []})
+
+    async def _page(self, request: web.Request) -> web.Response:
+        self._counts["page"] += 1
+        opening = f"<p>The survey is at {link_in(str(request.url))} in full. ".encode()
+        page = _web_page(int(request.match_info["sections"])).replace(b"<p>", opening, 1)
+        return web.Response(body=page, content_type="text/html")
+
+    async def _relayed(self, request: web.Request) -> web.Response:
+        self._counts["model"] += 1
+        if request.content_type == "multipart/form-data":
+            text = (await request.post())["file"].file.read().decode()  # type: ignore[union-attr]
+        else:
+            body = orjson.loads(await request.read())
+            text = "".join(body.get("input") or body["prompt"])
+        content_type = "audio/mpeg" if request.path.endswith("speech") else "application/json"
+        return web.Response(body=relayed_reply(_ticket(text), len(text)), content_type=content_type)
 
     async def _receive(self, request: web.Request) -> tuple[Json, Ticket, list[str]]:
         self._counts["model"] += 1
         self._last = await request.read()
         body = orjson.loads(self._last)
-        questions = [message["content"] for message in body["messages"] if message["role"] == "user"]
-        ticket = Ticket.find(str(questions[-1]))
-        if ticket is None:
-            raise web.HTTPBadRequest(text="The last question holds no ticket.")
-        urls = set(_URL.findall(str(_tool_result(body) or "")))
-        return body, ticket, ticket.answer(len(questions), bool(body.get("tools")), list(urls))
+        messages = body["messages"]
+        questions = [each["content"] for each in messages if each["role"] == "user" and not _is_result(each)]
+        ticket = _ticket(str(questions[-1]))
+        urls = list(set(texts.URL.findall(str(_tool_result(body) or ""))))
+        earlier_results = sum(map(_is_result, messages[:-1]))
+        return body, ticket, ticket.answer(len(questions), earlier_results, bool(body.get("tools")), urls)
 
     async def _chat(self, request: web.Request) -> web.StreamResponse:
         body, ticket, pieces = await self._receive(request)
         prompt_tokens = (request.content_length or 0) // 4
         usage = {"prompt_tokens": prompt_tokens, "completion_tokens": len(pieces)}
         usage["total_tokens"] = sum(usage.values())
-        call = _search_call(body, ticket) if ticket.hits and _tool_result(body) is None else None
+        call = (
+            _tool_call(body, ticket) if (ticket.hits or ticket.page) and _tool_result(body) is None else None
+        )
         finish = "tool_calls" if call else "stop"
         if not body.get("stream"):
             message = {"content": None, "tool_calls": [call]} if call else {"content": "".join(pieces)}
@@ -101,19 +122,37 @@ class Stub:
         return await _stream(request, opening, deltas, closing + _event("message_stop"), ticket.pause_ms)
 
 
+def relayed_reply(ticket: Ticket, chars_received: int) -> bytes:
+    """As long as the ticket's answer would be. A gateway passes such replies on, whatever their shape."""
+    head = f'{{"id":"{ticket.id}","received":{chars_received},"data":['.encode()
+    return head + b"0.125," * ticket.words + b'0],"usage":{"prompt_tokens":9,"total_tokens":9}}'
+
+
+def _ticket(text: str) -> Ticket:
+    ticket = Ticket.find(text)
+    if ticket is None:
+        raise web.HTTPBadRequest(text="The request holds no ticket.")
+    return ticket
+
+
+def _is_result(message: Json) -> bool:
+    content = message.get("content")
+    return message["role"] == "tool" or (isinstance(content, list) and "tool_use_id" in content[0])
+
+
 def _tool_result(body: Json) -> Any:
     last = body["messages"][-1]
     return last["content"] if last["role"] == "tool" else None
 
 
-def _search_call(body: Json, ticket: Ticket) -> Json:
-    """A call of the search tool on offer, whatever the proxy has named it."""
+def _tool_call(body: Json, ticket: Ticket) -> Json:
+    """A call of the tool on offer, whatever the proxy has named it."""
+    needed = "web_extract" if ticket.page else "web_search"
     names = [tool["function"]["name"] for tool in body.get("tools", ())]
-    name = next((name for name in names if "web_search" in name), None)
+    name = next((name for name in names if needed in name), None)
     if name is None:
-        raise web.HTTPBadRequest(text="The ticket needs a search, but no search tool was offered.")
-    arguments = orjson.dumps({"query": ticket.query, "count": ticket.hits}).decode()
-    return {"id": f"call_{ticket.id}", "type": "function", "function": {"name": name, "arguments": arguments}}
+        raise web.HTTPBadRequest(text=f"The ticket needs {needed}, but no such tool was offered.")
+    return chat_call(f"call_{ticket.id}", name, ticket.arguments)
 
 
 async def _stream(

@@ -1,9 +1,11 @@
 """Made-up chats and search hits with the sizes and the mix of characters that real ones have."""
 
 import random
+import re
 from typing import Any
 
 TOPIC = "how tidal turbines affect fish migration"
+URL = re.compile(r"https://[\w./-]+")
 
 _PROSE = """
     the of and to in that for with as on by from at which their more than after between during about
@@ -37,6 +39,13 @@ def history(size: int) -> list[dict[str, str]]:
         messages += [{"role": "user", "content": question}, {"role": "assistant", "content": answer}]
         size -= len(question) + len(answer)
     return messages
+
+
+def files(count: int) -> dict[str, str]:
+    """What an agent has read: about 1 kB of prose and code from each path."""
+    rng = random.Random(2)
+    paths = (f"src/{rng.choice(_NOUNS)}_{number}.md" for number in range(count))
+    return {path: "\n\n".join(_block(rng) for _ in range(3)) for path in paths}
 
 
 def hits(mark: str, count: int = 10) -> list[dict[str, Any]]:

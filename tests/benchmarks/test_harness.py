@@ -11,6 +11,7 @@ from aiohttp.test_utils import TestServer
 from benchmarks.harness import meters, servers
 from benchmarks.harness.load import Client, Manner, Workload, WrongReplyError, open_session
 from benchmarks.harness.processes import SetupError, free_port, serve, serve_module, tree
+from benchmarks.interfaces.tools import ToolAsker
 
 BARE = Manner(search_tool="web_search")
 
@@ -46,17 +47,17 @@ async def ask_through(upstream, workload, manner=BARE, edit_request=None, edit_r
 @pytest.mark.parametrize("streamed", [False, True])
 @pytest.mark.parametrize("hits", [0, 10])
 async def test_a_proxy_that_does_the_whole_work_passes(relay, streamed, hits):
-    assert await ask_through(relay, Workload("", history_chars=5000, hits=hits, streamed=streamed)) > 0
+    assert await ask_through(relay, Workload(history_chars=5000, hits=hits, streamed=streamed)) > 0
 
 
 async def test_a_proxy_that_does_not_search_fails(stub):
     with pytest.raises(WrongReplyError, match="10 hits"):
-        await ask_through(stub, Workload("", hits=10))
+        await ask_through(stub, Workload(hits=10))
 
 
 async def test_a_proxy_that_should_inject_tools_and_does_not_fails(relay):
     with pytest.raises(WrongReplyError, match="tools False"):
-        await ask_through(relay, Workload(""), Manner())
+        await ask_through(relay, Workload(), Manner())
 
 
 async def test_a_proxy_that_drops_history_fails(relay):
@@ -64,7 +65,35 @@ async def test_a_proxy_that_drops_history_fails(relay):
         return {**body, "messages": body["messages"][-1:]}
 
     with pytest.raises(WrongReplyError, match=" 1 questions"):
-        await ask_through(relay, Workload("", history_chars=5000), edit_request=forget)
+        await ask_through(relay, Workload(history_chars=5000), edit_request=forget)
+
+
+async def test_a_proxy_that_drops_an_agents_tool_results_fails(relay):
+    def forget(body):
+        return {**body, "messages": [each for each in body["messages"] if each["role"] != "tool"]}
+
+    assert await ask_through(relay, Workload(agent_calls=3)) > 0
+    with pytest.raises(WrongReplyError, match=r"got .* 0 earlier results"):
+        await ask_through(relay, Workload(agent_calls=3), edit_request=forget)
+
+
+async def test_a_gateway_that_does_not_restore_earlier_searches_fails(stub, tmp_path):
+    config = servers.stub_config(stub.url) | {"memory": {"enabled": False}}
+    with servers.seekgate(tmp_path, config) as gateway:
+        async with open_session() as session:
+            client = Client(session, gateway.url, Manner(), Workload(earlier_searches=1))
+            await client.prepare()
+            with pytest.raises(WrongReplyError, match=r"got .* 0 earlier results"):
+                await client.ask()
+
+
+@pytest.mark.parametrize("shown", [0, 4])
+async def test_an_interface_that_loses_hits_fails(shown):
+    async def call(ticket):
+        return " ".join(ticket.urls[:shown]).encode()
+
+    with pytest.raises(WrongReplyError, match=f"{shown} of 5"):
+        await ToolAsker(call, Workload(hits=5)).ask()
 
 
 async def test_a_stream_without_its_ending_fails(relay):
@@ -72,7 +101,7 @@ async def test_a_stream_without_its_ending_fails(relay):
         return reply.removesuffix(b"data: [DONE]\n\n")
 
     with pytest.raises(WrongReplyError, match="ended on"):
-        await ask_through(relay, Workload("", streamed=True), edit_reply=cut)
+        await ask_through(relay, Workload(streamed=True), edit_reply=cut)
 
 
 def test_a_server_that_cannot_start_is_reported_with_its_last_words(tmp_path):
