@@ -100,10 +100,10 @@ def _clean_hit(hit: Hit, url: str, markup: bool) -> Hit:
         clean_text(hit.title, MAX_TITLE, markup=markup) or url[:MAX_TITLE],
         url,
         clean_text(hit.snippet, MAX_SNIPPET, markup=markup),
-        clean_date(hit.published),
+        clean_date(hit.published) if hit.published else None,
         clean_text(hit.source, 100) or None if hit.source else None,
-        clean_url(hit.image_url),
-        clean_url(hit.thumbnail_url),
+        clean_url(hit.image_url) if hit.image_url else None,
+        clean_url(hit.thumbnail_url) if hit.thumbnail_url else None,
     )
 
 

@@ -63,11 +63,16 @@ class Fields:
         image_url: str = "",
         thumbnail_url: str = "",
     ) -> None:
-        self._paths = (title, url, snippet, published, source, image_url, thumbnail_url)
+        paths = (title, url, snippet, published, source, image_url, thumbnail_url)
+        # Most paths are one key, which a look-up finds several times faster than `pick`.
+        self._paths = [(path if path.isidentifier() else None, path) for path in paths]
 
     def hit(self, item: Any) -> Hit:
         """The values as they came, of any type: they are checked when the hit is cleaned."""
-        values: list[Any] = [pick(item, path) if path else None for path in self._paths]
+        plain = item if isinstance(item, dict) else {}
+        values: list[Any] = [
+            plain.get(key) or pick(item, path) if path else None for key, path in self._paths
+        ]
         return Hit(*values)
 
     def hits(self, items: Iterable[Any]) -> Iterator[Hit]:

@@ -64,9 +64,14 @@ def batch_data(searches: Sequence[dict[str, Any]]) -> dict[str, Any]:
 
 def _hit_data(hit: Hit) -> dict[str, Any]:
     data = {"title": hit.title, "url": hit.url, "snippet": hit.snippet}
-    for name in ("published", "source", "image_url", "thumbnail_url"):
-        if value := getattr(hit, name):
-            data[name] = value
+    if hit.published:
+        data["published"] = hit.published
+    if hit.source:
+        data["source"] = hit.source
+    if hit.image_url:
+        data["image_url"] = hit.image_url
+    if hit.thumbnail_url:
+        data["thumbnail_url"] = hit.thumbnail_url
     return data
 
 
