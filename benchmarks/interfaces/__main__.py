@@ -21,7 +21,7 @@ from benchmarks.harness.apis import CHAT, MESSAGES, RESPONSES
 from benchmarks.harness.load import Asker, Client, Manner, Workload, open_session
 from benchmarks.harness.measure import Bench, Effort, Results
 from benchmarks.harness.processes import Server, workspace
-from benchmarks.harness.report import at_most, print_machine
+from benchmarks.harness.report import Target, at_most, print_machine
 from benchmarks.interfaces.relayed import RELAYED, RelayAsker
 from benchmarks.interfaces.tools import ENDPOINTS, ToolAsker, cli, library
 from toolkit.kit import Toolkit
@@ -96,7 +96,9 @@ def _report(part: str, results: Results) -> None:
     measures = dict.fromkeys(results.samples, "")
     names = dict.fromkeys(name for samples in results.samples.values() for name in samples)
     results.print_figures(f"{part}: CPU for a request, ms", measures, names)
-    targets = {name: None if name == "cli" else at_most(1.25) for name in names if name != "chat"}
+    targets: dict[str, Target | None] = {
+        name: None if name == "cli" else at_most(1.25) for name in names if name != "chat"
+    }
     results.print_ratios({(name, "chat"): dict.fromkeys(measures, each) for name, each in targets.items()})
     results.print_failures()
 
