@@ -26,7 +26,8 @@ class Front:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         app = self._framework
         if scope["type"] == "http":
-            app = self._endpoints.get((scope["method"], scope["path"]), app)
+            if endpoint := self._endpoints.get((scope["method"], scope["path"])):
+                app, scope["path_params"] = endpoint, {}  # as the router would leave them
             if origins := self._service.setup.config.server.cors_origins:
                 app = CORSMiddleware(
                     app, origins, allow_methods=["*"], allow_headers=["*"], expose_headers=_EXPOSED_HEADERS
