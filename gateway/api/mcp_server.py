@@ -15,7 +15,7 @@ from starlette.types import Message, Scope
 from gateway.errors import ApiError
 from gateway.messages import Json
 from gateway.toolbox import has_failed
-from policies.tools import BENCHMARK, EXTRACT, HEALTH, ROUTING, SEARCH
+from policies.tools import BENCHMARK, EXTRACT, HEALTH, PAID_CALL, ROUTING, SEARCH
 from toolkit.tools.base import ToolResult
 
 _VERSION = version("seekgate")
@@ -25,35 +25,25 @@ _INSTRUCTIONS = (
 )
 
 
-def _reads(title: str, *, open_world: bool = True) -> types.ToolAnnotations:
+def _hints(title: str, *, acts: bool = False, open_world: bool = True) -> types.ToolAnnotations:
     return types.ToolAnnotations(
         title=title,
-        read_only_hint=True,
-        destructive_hint=False,
-        idempotent_hint=True,
-        open_world_hint=open_world,
-    )
-
-
-def _acts(title: str, *, open_world: bool) -> types.ToolAnnotations:
-    return types.ToolAnnotations(
-        title=title,
-        read_only_hint=False,
-        destructive_hint=True,
-        idempotent_hint=False,
+        read_only_hint=not acts,
+        destructive_hint=acts,
+        idempotent_hint=not acts,
         open_world_hint=open_world,
     )
 
 
 _ANNOTATIONS = {
-    SEARCH: _reads("Search the web"),
-    EXTRACT: _reads("Read web pages"),
-    ROUTING: _acts("Change search routing", open_world=False),
-    HEALTH: _reads("Show provider health", open_world=False),
-    BENCHMARK: _reads("Compare page readers"),
-    "qveris_discover": _reads("Find QVeris tools"),
-    "qveris_inspect": _reads("Inspect QVeris tools"),
-    "qveris_call": _acts("Call a paid QVeris tool", open_world=True),
+    SEARCH: _hints("Search the web"),
+    EXTRACT: _hints("Read web pages"),
+    ROUTING: _hints("Change search routing", acts=True, open_world=False),
+    HEALTH: _hints("Show provider health", open_world=False),
+    BENCHMARK: _hints("Compare page readers"),
+    "qveris_discover": _hints("Find QVeris tools"),
+    "qveris_inspect": _hints("Inspect QVeris tools"),
+    PAID_CALL: _hints("Call a paid QVeris tool", acts=True),
 }
 
 

@@ -18,7 +18,7 @@ from gateway.teams import Team
 
 _MAX_CONTAINERS = 250_000
 _MAX_COMMAS = 4_000_000
-_COUNTED_FROM = 2**20
+COUNTED_FROM = 2**20
 """A body of fewer bytes is cheap to parse whatever it holds."""
 
 
@@ -101,7 +101,7 @@ def check_complexity(body: bytes) -> None:
 
     Marks inside strings count too, but a text with this many is past any model's context.
     """
-    if len(body) < _COUNTED_FROM:
+    if len(body) < COUNTED_FROM:
         return
     if count_containers(body) > _MAX_CONTAINERS or body.count(b",") > _MAX_COMMAS:
         message = f"The request has over {_MAX_CONTAINERS:,} brackets or {_MAX_COMMAS:,} commas. Send less."

@@ -13,7 +13,7 @@ from secrets import token_hex
 import orjson
 
 from gateway.api import fields
-from gateway.api.request import count_containers
+from gateway.api.request import COUNTED_FROM, count_containers
 from gateway.errors import ApiError
 from gateway.messages import Json
 from gateway.store.store import MAX_VALUE_BYTES, Store
@@ -172,7 +172,8 @@ class Archive:
 
     def _count(self, stored: bytes) -> None:
         self._bytes_read += len(stored)
-        self._containers_read += count_containers(stored)
+        if self._bytes_read >= COUNTED_FROM:
+            self._containers_read += count_containers(stored)
         if self._bytes_read > _MAX_BYTES_READ or self._containers_read > _MAX_CONTAINERS_READ:
             most = f"{_MAX_BYTES_READ >> 20} MB or {_MAX_CONTAINERS_READ:,} brackets"
             message = f"The stored conversation is over {most}. Start a new one."

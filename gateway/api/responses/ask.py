@@ -9,7 +9,7 @@ from gateway.api.request import Request
 from gateway.api.responses.history import History
 from gateway.api.responses.options import chat_options, end_user
 from gateway.api.responses.searches import RESULTS, SOURCES
-from gateway.api.responses.toolbox import ClientTool, Toolbox
+from gateway.api.responses.toolset import ClientTool, Toolset
 from gateway.api.translation import model_name
 from gateway.loop.ask import Ask
 from gateway.messages import Json
@@ -42,19 +42,19 @@ def input_items(body: Json) -> list[Json]:
 def read_order(request: Request, body: Json, earlier: list[Json], items: list[Json]) -> Order:
     """`earlier` is what `previous_response_id` stands for."""
     model = request.setup.models.get(model_name(body))
-    toolbox = Toolbox(_DenyRules(request, model).match)
-    toolbox.add(body)
-    history = History(toolbox, model.name, fields.optional(body, "instructions", str))
+    toolset = Toolset(_DenyRules(request, model).match)
+    toolset.add(body)
+    history = History(toolset, model.name, fields.optional(body, "instructions", str))
     history.add(earlier, "previous_response_id.input")
     history.add(items)
-    notes = list(toolbox.notes)
-    chat = chat_options(body, model, notes) | toolbox.chat_fields(body)
+    notes = list(toolset.notes)
+    chat = chat_options(body, model, notes) | toolset.chat_fields(body)
     all_reasoning = (body.get("reasoning") or {}).get("context") == "all_turns"
     chat["messages"], replayed = history.fold(all_reasoning=all_reasoning)
 
-    ask = Ask(chat, end_user(body), toolbox.hosted, replayed=replayed)
+    ask = Ask(chat, end_user(body), toolset.hosted, replayed=replayed)
     ask.max_tool_calls = fields.count(body, "max_tool_calls")
-    if (allowed := toolbox.allowed) is not None:
+    if (allowed := toolset.allowed) is not None:
         # In this API, opening a page is part of the search tool.
         narrow(
             ask,
@@ -62,7 +62,7 @@ def read_order(request: Request, body: Json, earlier: list[Json], items: list[Js
         )
     include = fields.strings(body, "include")
     shows_searches = bool(ask.hosted) or SOURCES in include or RESULTS in include
-    return Order(ask, toolbox.by_function, include, shows_searches, notes)
+    return Order(ask, toolset.by_function, include, shows_searches, notes)
 
 
 class _DenyRules:
@@ -79,7 +79,5 @@ class _DenyRules:
     def _policy(self) -> ToolPolicy:
         setup = self._request.setup
         models = [setup.config.models[m.entry] for m in (self._model, *setup.models.fallbacks(self._model))]
-        blocks = [setup.config.tools, *(model.tools for model in models)]
-        if team := setup.config.teams.get(self._request.team.name):
-            blocks.append(team.tools)
+        blocks = [setup.config.tools, self._request.team.settings.tools, *(model.tools for model in models)]
         return ToolPolicy(ToolRules(deny=[entry for block in blocks for entry in block.deny]), has_teams=True)

@@ -10,7 +10,7 @@ from gateway.api import fields
 from gateway.api.responses.content import chat_content, chat_parts, texts, unsupported
 from gateway.api.responses.reasoning import reasoning_text, signed_blocks
 from gateway.api.responses.searches import past_call
-from gateway.api.responses.toolbox import Toolbox
+from gateway.api.responses.toolset import Toolset
 from gateway.errors import BadRequest
 from gateway.loop.ask import PastCall
 from gateway.messages import Json
@@ -60,8 +60,8 @@ class _Turn:
 
 
 class History:
-    def __init__(self, toolbox: Toolbox, model: str, instructions: str | None) -> None:
-        self._toolbox = toolbox
+    def __init__(self, toolset: Toolset, model: str, instructions: str | None) -> None:
+        self._toolset = toolset
         self._model = model
         self._system = [instructions] if instructions else []
         self._entries: list[Json | _Turn] = []
@@ -102,7 +102,7 @@ class History:
         elif kind in _OUTPUTS:
             self._add_output(item, where)
         elif kind == "additional_tools":
-            self._toolbox.add(item, where)
+            self._toolset.add(item, where)
         elif kind in (*_CALLS, "reasoning", "web_search_call"):
             self._add_step(self._open_turn(), item, where)
         else:
@@ -127,7 +127,7 @@ class History:
         elif item["type"] == "web_search_call":
             turn.searches += filter(None, [past_call(item, where)])
         else:
-            turn.calls.append(self._toolbox.chat_call(item, where))
+            turn.calls.append(self._toolset.chat_call(item, where))
             self._turn_of_call[item["call_id"]] = turn
 
     def _add_output(self, item: Json, where: str) -> None:
@@ -140,7 +140,7 @@ class History:
                 f"{where}call_id",
             )
         if item["type"] == "tool_search_output":
-            names = ", ".join(self._toolbox.add(item, where))
+            names = ", ".join(self._toolset.add(item, where))
             parts = [{"type": "text", "text": f"You can now call: {names}." if names else "No tool matches."}]
         else:
             parts = chat_parts(item, "output", where)

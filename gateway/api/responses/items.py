@@ -6,7 +6,7 @@ import orjson
 
 from gateway.api.response import sse
 from gateway.api.responses.archive import item_id
-from gateway.api.responses.toolbox import ClientTool, free_text
+from gateway.api.responses.toolset import ClientTool, free_text
 from gateway.loop.events import CallPiece, Citation
 from gateway.messages import Json
 from gateway.upstream.arguments import parse

@@ -219,9 +219,9 @@ async def test_a_request_over_its_limit_reads_no_stored_history(start):
 
 async def test_a_chain_cannot_gather_more_values_than_is_safe_to_parse(plain, model):
     previous, statuses = None, []
-    for _ in range(6):
+    for _ in range(10):
         model.script(says("Snow."))
         reply = await plain.post(input="{" * 240_000, previous_response_id=previous)
         previous = reply.json().get("id")
         statuses.append(reply.status_code)
-    assert statuses == [200] * 5 + [413]
+    assert statuses == [200] * 9 + [413]

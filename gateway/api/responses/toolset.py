@@ -52,7 +52,7 @@ class ClientTool:
         return item | {"namespace": self.namespace} if self.namespace else item
 
 
-class Toolbox:
+class Toolset:
     def __init__(self, is_denied: Callable[[str], bool]) -> None:
         """`is_denied` says whether a `deny` rule matches a name."""
         self._is_denied = is_denied
