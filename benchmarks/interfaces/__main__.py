@@ -92,14 +92,16 @@ def _gateways(
         yield {name: [stack.enter_context(servers.seekgate(folder / name, config))] for name in names}
 
 
+def _target(name: str) -> Target | None:
+    return None if name == "cli" else at_most(1.25)
+
+
 def _report(part: str, results: Results) -> None:
     measures = dict.fromkeys(results.samples, "")
     names = dict.fromkeys(name for samples in results.samples.values() for name in samples)
     results.print_figures(f"{part}: CPU for a request, ms", measures, names)
-    targets: dict[str, Target | None] = {
-        name: None if name == "cli" else at_most(1.25) for name in names if name != "chat"
-    }
-    results.print_ratios({(name, "chat"): dict.fromkeys(measures, each) for name, each in targets.items()})
+    names.pop("chat", None)
+    results.print_ratios({(name, "chat"): {each: _target(name) for each in measures} for name in names})
     results.print_failures()
 
 
