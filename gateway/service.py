@@ -18,7 +18,6 @@ from gateway.upstream.connections import Connections
 from gateway.upstream.models import Models
 from toolkit.kit import Toolkit
 from toolkit.providers.health import Health
-from toolkit.state import MemoryState, State
 
 logger = logging.getLogger(__name__)
 
@@ -42,7 +41,6 @@ class Service:
     governor: Governor
     setup: Setup
     _connections: Connections
-    _cache: State
 
     def __init__(self, config: Config, env: Mapping[str, str], config_path: Path | None = None) -> None:
         self._first_config = config
@@ -57,7 +55,6 @@ class Service:
         async with AsyncExitStack() as stack:
             self.store = await open_store(config.store, self._env)
             stack.push_async_callback(self.store.aclose)
-            self._cache = self.store if self.store.shared else MemoryState()
             self._connections = Connections()
             stack.push_async_callback(self._connections.aclose)
             self.governor = Governor(self.store, config.observability, env=self._env)
@@ -80,7 +77,7 @@ class Service:
     async def _adopt(self, config: Config, *, may_open: bool) -> None:
         models = Models(config.models, self._env, self._connections)
         await models.prepare()
-        toolkit = Toolkit(config, self._env, state=self.store, cache=self._cache, health=self._health)
+        toolkit = Toolkit(config, self._env, state=self.store, cache=self.store.cache, health=self._health)
         teams = Teams(config, may_open=may_open)
         self.governor.configure(config.observability, {*config.secrets(), *models.secrets, *toolkit.secrets})
         self.setup = Setup(config, teams, models, toolkit, Engine(models, toolkit, self.store))

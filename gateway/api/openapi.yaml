@@ -68,9 +68,9 @@ paths:
   /v1/messages:
     post:
       summary: The same for Anthropic clients
-      body: &anthropic
-        required: [model, messages]
-        properties:
+      body:
+        required: [model, messages, max_tokens]
+        properties: &anthropic
           model: *model
           messages: *messages
           system: *content
@@ -81,7 +81,7 @@ paths:
           thinking: *object
           stop_sequences: *texts
   /v1/messages/count_tokens:
-    post: {summary: Estimate a request's tokens, body: *anthropic}
+    post: {summary: Estimate a request's tokens, body: {required: [model, messages], properties: *anthropic}}
   /v1/models:
     get: {summary: The models that the team may use}
   /v1/models/{name}:

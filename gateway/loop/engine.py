@@ -104,7 +104,4 @@ class Engine:
                 return await self._talk(turn, model, offer, first)
             except UpstreamError as next_error:
                 failed, error = model, next_error
-        error = error.without(self._models.secrets)
-        if turn.runner.has_paid:  # SDKs resend a failed request, and the model would then pay again
-            error.headers = {**error.headers, "x-should-retry": "false"}
-        raise error from None
+        raise error.without(self._models.secrets) from None

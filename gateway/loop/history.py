@@ -54,13 +54,15 @@ class HistoryHash:
 def _essence(message: Json) -> bytes:
     """Text is led by its length, so that no two histories run together into the same bytes."""
     role, text = message["role"], text_of(message)
-    if role == "assistant":
-        # Clients drop inline reasoning, and join an answer's parts with line breaks of their own.
-        text = without_inline_reasoning(text).replace("\n", "")
-    elif role in ("system", "developer"):
+    if role in ("system", "developer"):
         text = _TIME_OF_DAY.sub("", text)  # chat apps write it afresh into every request
-    text = text.strip()
-    essence = f"{len(role)}:{role}{len(text)}:{text}".encode()
+    elif role == "assistant" and "<" in text:
+        text = without_inline_reasoning(text)  # clients drop it
+    # Clients join an answer's parts with line breaks of their own.
+    words = text.strip().encode().replace(b"\n", b"") if role == "assistant" else text.strip().encode()
+    essence = b"%d:%d:%b%b" % (len(role), len(words), role.encode(), words)
+    if len(message) == 2 and type(message.get("content")) is str:
+        return essence
     others = [call.get("id") for call in message.get("tool_calls") or ()]
     if isinstance(parts := message.get("content"), list):
         others += [part | {"cache_control": None} for part in parts if "text" not in part]

@@ -16,7 +16,7 @@ from gateway.metered import capped, run_metered
 from gateway.teams import Team
 from gateway.upstream.arguments import parse
 from gateway.upstream.calls import ToolCall
-from policies.tools import EXTRACT, GATEWAY_TOOLS, PAID_CALL, SEARCH
+from policies.tools import EXTRACT, GATEWAY_TOOLS, SEARCH
 from toolkit import caller
 from toolkit.kit import Toolkit
 from toolkit.tools.base import ToolResult
@@ -50,10 +50,6 @@ class Runner:
     @property
     def is_out_of_time(self) -> bool:
         return time.monotonic() >= self._deadline
-
-    @property
-    def has_paid(self) -> bool:
-        return any(call.name == PAID_CALL and call.result.status != "refused" for call in self.finished)
 
     @property
     def is_spent(self) -> bool:
@@ -109,6 +105,9 @@ class Runner:
         # A client that declares only a search expects its domain lists to bind all that is read for it.
         if (binding := hosted or self._ask.hosted.get(SEARCH)) and binding.domains:
             who.domains += (binding.domains,)
+        # Pages read in the course of a search would get round a declared fetch's own limits.
+        if name == SEARCH and (fetch := self._ask.hosted.get(EXTRACT)):
+            who.may_read_pages &= not fetch.domains and fetch.max_uses is None
         return who
 
     async def _run(self, name: str, arguments: Json, who: caller.Caller) -> ToolResult:

@@ -41,7 +41,7 @@ class CitationSettings(Section):
 
 class MemorySettings(Section):
     enabled: bool = True
-    """Restore earlier answers' sources and results on later turns."""
+    """Restore earlier answers' sources and results on later turns, and keep stored Responses."""
     hours: float = Field(24, gt=0)
     """How long the record of a turn is kept."""
     turns: int = Field(8, ge=1)

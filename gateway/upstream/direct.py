@@ -87,7 +87,13 @@ class DirectUpstream:
         if response.status < 300:
             return response
         async with response:
-            raise UpstreamError.from_body(response.status, await _read_body(response), response.headers)
+            body = await _read_body(response)
+        if response.status < 400 or (
+            response.status in (404, 405) and not isinstance(parse(body), dict | list)
+        ):
+            message = f"The upstream of model '{self._name}' answered {response.status}. Check its base_url."
+            raise UpstreamError.broken(message, response.status if response.status >= 400 else 502)
+        raise UpstreamError.from_body(response.status, body, response.headers)
 
     async def _read_stream(self, response: aiohttp.ClientResponse, on_chunk: OnChunk) -> None:
         reader = EventReader()

@@ -36,7 +36,7 @@ class UpstreamError(ApiError):
             parsed = orjson.loads(body)
         except orjson.JSONDecodeError:
             parsed = body[:500].decode(errors="replace").strip() or f"The upstream answered {status}."
-        return cls(status if status >= 400 else 502, _error_object(parsed), headers)
+        return cls(status, _error_object(parsed), headers)
 
     @classmethod
     def from_chunk(cls, chunk: Json) -> Self:

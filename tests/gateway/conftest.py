@@ -1,5 +1,6 @@
 import itertools
 import json
+import socket
 from contextlib import AsyncExitStack
 
 import pytest
@@ -22,6 +23,14 @@ async def web():
     fake = FakeWeb()
     async with serving(fake.handle) as fake.url:
         yield fake
+
+
+@pytest.fixture
+def dead_address():
+    """A port of our own on which nothing listens."""
+    with socket.socket() as reserved:
+        reserved.bind(("127.0.0.1", 0))
+        yield f"127.0.0.1:{reserved.getsockname()[1]}"
 
 
 @pytest.fixture

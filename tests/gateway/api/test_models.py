@@ -10,9 +10,9 @@ async def listed(gateway):
     return [each.id for each in (await gateway.openai.models.list()).data]
 
 
-async def test_patterns_are_expanded_from_the_upstream_and_filtered_by_team(start, model):
+async def test_patterns_are_expanded_from_the_upstream_and_filtered_by_team(start, model, dead_address):
     model.names = ["gpt-a", "gpt-b", "other"]
-    models = {"gpt-*": {"base_url": model.url}, "down-*": {"base_url": "http://127.0.0.1:1"}}
+    models = {"gpt-*": {"base_url": model.url}, "down-*": {"base_url": f"http://{dead_address}"}}
     assert await listed(await start(models=models)) == ["local", "gpt-a", "gpt-b"]
     limited = await start(models=models, teams={"support": {"models": ["gpt-a"]}})
     assert await listed(limited) == ["gpt-a"]

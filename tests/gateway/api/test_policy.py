@@ -166,3 +166,15 @@ async def test_a_second_declaration_of_search_does_not_lift_the_firsts_domains(g
     await gateway.ask(tools=[limited, {"type": "x_search"}])
     assert (OSLO in model.results()[0], BERGEN in model.results()[0]) == (True, False)
     assert (await gateway.post(tools=[limited, limited])).status_code == 400
+
+
+@pytest.mark.parametrize(
+    ("limits", "fetched"), [({}, 1), ({"max_uses": 0}, 0), ({"allowed_domains": ["a.example"]}, 0)]
+)
+async def test_a_search_cannot_read_its_way_round_a_declared_fetchs_limits(
+    gateway, model, web, limits, fetched
+):
+    web.hits = [{"title": "Page", "url": web.page("/page", "Text."), "content": "A page."}]
+    model.script(calls(search(mode="read")), says("Done."))
+    await gateway.ask(tools=[{"type": "openrouter:web_fetch", "parameters": limits}])
+    assert len(web.fetched) == fetched

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from gateway.loop.fitting import MIN_RESULT_BYTES, cut, fair_share
 from tests.support.gateway import QUESTION
-from tests.support.model import answers, call, calls, chunk, fails, read, says, search, streams, user_text
+from tests.support.model import answers, calls, chunk, fails, read, says, search, streams, user_text
 from tests.support.web import OSLO
 
 
@@ -213,14 +213,3 @@ async def test_a_preamble_is_no_answer_even_when_nothing_was_found(start, model,
 async def test_a_rate_limit_on_tokens_is_no_overflow(gateway, model):
     model.script(calls(search()), fails(429, "Too many tokens, please wait."))
     assert ((await gateway.post()).status_code, len(model.requests)) == (429, 2)
-
-
-async def test_after_a_paid_call_a_failure_tells_the_sdk_not_to_send_the_request_again(start, model, web):
-    gateway = await start(
-        tools={"also_allow": ["qveris"]}, qveris={"api_key": "qv-key-0001", "base_url": web.url}
-    )
-    paid = call("qveris_call", {"tool_id": "weather.v1", "params_to_tool": "{}", "allow_uncorrelated": True})
-    model.script(fails(503, "Down."), calls(paid), fails(503, "Down."))
-    unpaid, after_paying = await gateway.post(), await gateway.post()
-    assert [reply.headers.get("x-should-retry") for reply in (unpaid, after_paying)] == [None, "false"]
-    assert len(web.fetched) == 1

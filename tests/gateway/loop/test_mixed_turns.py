@@ -39,8 +39,8 @@ async def test_a_mixed_turn_stays_whole_deeper_in_the_history(gateway, model):
     assert model.requests[2]["messages"][:5] == model.requests[1]["messages"]
 
 
-async def test_without_a_store_our_calls_are_dropped_unrun(start, model, web):
-    gateway = await start(store="redis://127.0.0.1:1/0")
+async def test_without_a_store_our_calls_are_dropped_unrun(start, model, web, dead_address):
+    gateway = await start(store=f"redis://{dead_address}/0")
     model.script(calls(SIGNED_SEARCH, READ_FILE), says("Done."))
     first = await gateway.ask(tools=TOOLS)
     history = [*QUESTION, as_sent_back(first), tool_reply("theirs", "File text.")]

@@ -260,11 +260,15 @@ async def test_asking_for_usage_can_be_turned_off(start, model):
     assert "stream_options" not in model.requests[0]
 
 
-async def test_an_upstream_that_is_down_or_silent_is_named_without_its_address(start, model, web):
+async def test_an_upstream_that_is_down_or_silent_is_named_without_its_address(
+    start, model, web, dead_address
+):
     async def never(request, body):
         await web.cancelled.wait()
 
-    gateway = await start(models={"local": {"timeout": 0.05}, "gone": {"base_url": "http://127.0.0.1:1/v1"}})
+    gateway = await start(
+        models={"local": {"timeout": 0.05}, "gone": {"base_url": f"http://{dead_address}/v1"}}
+    )
     model.script(never, fails(500, "Unused."))
     silent, down = await gateway.post(), await gateway.post(model="gone")
     assert (silent.status_code, down.status_code) == (504, 502)
@@ -347,3 +351,10 @@ async def test_every_token_keeps_its_logprobs(gateway, model):
     model.script(streams(*pieces, chunk("stop"), DONE))
     reply = await gateway.stream(logprobs=True)
     assert [choice["logprobs"]["content"][0] for choice in reply.choices[:-1]] == tokens
+
+
+@pytest.mark.parametrize(("status", "passed_on"), [(404, 404), (302, 502)])
+async def test_an_address_that_is_not_the_api_points_to_base_url(gateway, model, status, passed_on):
+    model.script(answers("Not here", status))
+    response = await gateway.post()
+    assert (response.status_code, "Check its base_url" in response.text) == (passed_on, True)
