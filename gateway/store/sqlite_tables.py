@@ -7,6 +7,7 @@ event loop is slow to give it back, while other workers wait for the transaction
 import sqlite3
 import time
 from collections.abc import Callable, Sequence
+from itertools import chain, groupby
 from typing import Any
 
 import orjson
@@ -29,7 +30,6 @@ class Tables:
         self._next_sweep = 0.0
         self._handlers: dict[type, Callable[[Any], Any]] = {
             op.Get: self._get,
-            op.Put: self._put,
             op.Delete: self._delete,
             op.Purge: self._purge,
             op.Settle: self._settle,
@@ -41,11 +41,11 @@ class Tables:
         }
 
     def run(self, operations: Sequence[op.Operation[Any]]) -> list[Any]:
-        results = []
-        for operation in operations:
-            if not (self._db.in_transaction or isinstance(operation, _READS)):
+        results: list[Any] = []
+        for kind, alike in groupby(operations, type):
+            if not (self._db.in_transaction or issubclass(kind, _READS)):
                 self._db.execute("BEGIN IMMEDIATE")
-            results.append(self._handlers[type(operation)](operation))
+            results += self._put_all(list(alike)) if kind is op.Put else map(self._handlers[kind], alike)
         self._db.commit()
         return results
 
@@ -73,9 +73,12 @@ class Tables:
             found.update(self._db.execute(sql, (op.raw(get.scope), *some, time.time())))
         return [found.get(key) for key in keys]
 
-    def _put(self, put: op.Put) -> None:
-        row = op.raw(put.scope), op.raw(put.key), time.time() + put.ttl, put.value
-        self._change("REPLACE INTO entries VALUES (?, ?, ?, ?)", *row)
+    def _put_all(self, puts: list[Any]) -> list[None]:
+        """In one statement, since each one makes this thread and the event loop trade the GIL."""
+        rows = [(op.raw(put.scope), op.raw(put.key), time.time() + put.ttl, put.value) for put in puts]
+        marks = ",".join(["(?, ?, ?, ?)"] * len(rows))
+        self._change(f"REPLACE INTO entries VALUES {marks}", *chain.from_iterable(rows))
+        return [None] * len(rows)
 
     def _delete(self, delete: op.Delete) -> None:
         self._change(
