@@ -42,10 +42,11 @@ class Tables:
 
     def run(self, operations: Sequence[op.Operation[Any]]) -> list[Any]:
         results: list[Any] = []
-        for kind, alike in groupby(operations, type):
+        for kind, group in groupby(operations, type):
+            alike = list(group)
             if not (self._db.in_transaction or issubclass(kind, _READS)):
                 self._db.execute("BEGIN IMMEDIATE")
-            results += self._put_all(list(alike)) if kind is op.Put else map(self._handlers[kind], alike)
+            results += self._put_all(alike) if kind is op.Put else map(self._handlers[kind], alike)
         self._db.commit()
         return results
 
