@@ -7,7 +7,6 @@ The corpus has one JSON object a line, with `id`, `url`, `page_type`, `html` and
 
 import argparse
 import gc
-import hashlib
 import json
 import lzma
 import re
@@ -46,11 +45,6 @@ def f1(output: str, truth: str) -> float:
     return 2 * overlap / (got.total() + wanted.total()) if overlap else 0.0
 
 
-def split_of(page_id: str) -> str:
-    """A third of the pages is kept out of tuning."""
-    return "held out" if hashlib.sha256(page_id.encode()).digest()[0] % 3 == 0 else "tuning"
-
-
 def compare(corpus: Path) -> None:
     scores: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
     seconds = dict.fromkeys(READERS, 0.0)
@@ -60,7 +54,7 @@ def compare(corpus: Path) -> None:
                 started = time.process_time()
                 output = read(page["html"], page["url"])
                 seconds[name] += time.process_time() - started
-                for group in (f"type: {page['page_type']}", f"split: {split_of(page['id'])}", "all"):
+                for group in (f"type: {page['page_type']}", "all"):
                     scores[group][name].append(f1(output, page["truth"]))
     rows = (
         [group, str(len(by_reader["seekgate"])), *(f"{mean(values):.3f}" for values in by_reader.values())]

@@ -135,30 +135,30 @@ async def stalled(rig: Rig, _options: argparse.Namespace) -> list[Finding]:
     """Clients ask for very long streams, which the model sends at full speed, and read nothing."""
     bystander = rig.client(Workload())
     await bystander.ask()
-    idle, held, findings = rig.megabytes(), [], []
+    # Nothing is read or closed until both lengths are measured, or one's leavings would count for the other.
+    held, stalled_replies = {}, {}
     for chunks in _STALLED_CHUNKS:
-        client = rig.client(Workload(words=chunks, streamed=True))
-        replies = [await rig.begin(client) for _ in range(_STALLED_CLIENTS)]
+        before, client = rig.megabytes(), rig.client(Workload(words=chunks, streamed=True))
+        stalled_replies[chunks] = [await rig.begin(client) for _ in range(_STALLED_CLIENTS)]
         await asyncio.to_thread(meters.wait_until_idle, [rig.gateway, rig.stub])
-        held.append((rig.megabytes() - idle) / _STALLED_CLIENTS)
-        findings += [
-            Finding(
-                f"Stalled streams of {chunks:,} chunks", await rig.running_requests(), at_least(len(replies))
-            ),
-            Finding("Held for each, MB", held[-1]),
-        ]
-        await rig.attempt(bystander.ask)
+        held[chunks] = (rig.megabytes() - before) / _STALLED_CLIENTS
+    opened = len(_STALLED_CHUNKS) * _STALLED_CLIENTS
+    findings = [Finding("Stalled streams", await rig.running_requests(), at_least(opened))]
+    await rig.attempt(bystander.ask)
+    for chunks, replies in stalled_replies.items():
         whole = await replies[0].read()
         if whole.count(b"data: ") < chunks or not whole.rstrip().endswith(CHAT.ending):
             rig.errors["The stream was not whole once its client read on."] += 1
+        findings.append(Finding(f"Held for each stream of {len(whole) / 1e6:.0f} MB, MB", held[chunks]))
         for reply in replies:
             reply.close()
-        await asyncio.sleep(1)
-        findings += [
-            Finding("Length of each, MB", len(whole) / 1e6),
-            Finding("Still running after the clients left", await rig.running_requests(), at_most(0)),
-        ]
-    return [*findings, Finding("Held for four times the length, ratio", held[1] / held[0], at_most(1.5))]
+    await asyncio.sleep(1)
+    shorter, longer = held.values()
+    return [
+        *findings,
+        Finding("Held for four times the length, ratio", longer / shorter, at_most(1.5)),
+        Finding("Still running after the clients left", await rig.running_requests(), at_most(0)),
+    ]
 
 
 def _mixture(rig: Rig) -> dict[Ask, int]:

@@ -30,8 +30,7 @@ def broken_links(page):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_every_relative_link_leads_to_a_file_and_a_heading(page):
-    has_figures = (ROOT / "docs/benchmarks.md").exists()  # that page is written from a benchmark run
-    assert [link for link in broken_links(page) if has_figures or "benchmarks.md" not in link] == []
+    assert list(broken_links(page)) == []
 
 
 def test_a_missing_file_or_heading_is_found(tmp_path):
