@@ -36,13 +36,14 @@ class Accounts:
 
     def for_caller(self, caller: Caller) -> Mapping[str, Account]:
         """In the config's order. A caller's own key also opens a listed provider that has none."""
-        if caller.providers is None and not caller.provider_keys:
+        if caller.providers is None and not caller.provider_keys and not caller.domains:
             return self._usable
         accounts = {}
         for name in self._settings:
             if caller.providers is None or name in caller.providers:
                 key = caller.provider_keys.get(name)
-                if account := self._with_key(name, key) if key else self._usable.get(name):
+                account = self._with_key(name, key) if key else self._usable.get(name)
+                if account and not (caller.domains and account.provider.blends_sources):
                     accounts[name] = account
         return accounts
 

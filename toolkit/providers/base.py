@@ -70,6 +70,8 @@ class Provider:
     explicit_only = False
     """Never chosen automatically."""
     last_resort = False
+    blends_sources = False
+    """Its text mixes several sites, so domain rules cannot take one of them out."""
 
     searches = True
     verticals: tuple[Vertical, ...] = ("web",)

@@ -4,6 +4,7 @@ import sys
 import pytest
 from pydantic import TypeAdapter, ValidationError
 
+from policies.domains import DomainRules
 from tests.toolkit.providers.harness import Rig
 from toolkit.caller import Caller
 from toolkit.http import Http
@@ -42,6 +43,12 @@ def accounts(listed, env=None, keyless_fallback=False):
 
 def usable(accounts, **caller):
     return accounts.for_caller(Caller(**caller))
+
+
+def test_a_provider_that_blends_its_sources_serves_nobody_with_domain_rules():
+    found = accounts({"bailian": {"api_key": "one"}, "brave": {"api_key": "two"}}, keyless_fallback=True)
+    bound = usable(found, domains=(DomainRules(deny=["example.net"]),))
+    assert list(usable(found)) == ["bailian", *bound]
 
 
 def test_only_listed_providers_serve_and_in_the_configs_order():

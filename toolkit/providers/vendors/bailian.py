@@ -32,6 +32,7 @@ class Bailian(Provider):
     base_url = "https://dashscope.aliyuncs.com"
     key_variables = ("DASHSCOPE_API_KEY",)
     timeout = 30
+    blends_sources = True
     filters = ("freshness", "include_domains")
     options: Options = Options()
     extras = ("model",)
