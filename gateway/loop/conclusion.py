@@ -18,7 +18,7 @@ _GUARDED_TOOLS = frozenset({ROUTING, *QVERIS_TOOLS})
 async def conclude(turn: Turn, requests: Requests, reply: Reply, calls: Sequence[ToolCall]) -> Answer:
     """`calls` are those that the client was given."""
     speech, conversation = turn.speech, turn.conversation
-    started = await speech.start(requests.model, reply.envelope)
+    started = await speech.start()
     if turn.transcript.exchanges and not calls:
         await _add_afterword(turn, reply, may_add_text=not requests.offer.has_format)
     await _remember(turn, requests, calls)
@@ -51,7 +51,7 @@ async def _add_afterword(turn: Turn, reply: Reply, *, may_add_text: bool) -> Non
         cited = dict.fromkeys(citation.source for citation in find_citations(speech.text, sources))
         paragraphs.append(source_list(cited or sources))
     if paragraphs and may_add_text:
-        speech.new_round()
+        speech.new_paragraph()
         await speech.say({"content": "\n\n".join(paragraphs)})
 
 

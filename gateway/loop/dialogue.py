@@ -100,7 +100,6 @@ class Dialogue:
         theirs = [call for call in reply.calls if call.name in self._offer.theirs]
         if not theirs or self._turn.ask.choices > 1:
             return []
-        await self._turn.speech.start(self._model, reply.envelope)
         given = await self._turn.speech.finish_calls(theirs)
         may_run_ours = self._turn.conversation.can_be_saved and reply.finish_reason not in CUT_SHORT
         await self._exchange(reply, reply.calls if may_run_ours else theirs)

@@ -68,30 +68,25 @@ class Rounds:
         # Text that is held back would be parted from its logprobs.
         recovers_calls = stage is not Stage.LOOKUP and not body.get("logprobs")
         reply = Reply({*offer.theirs, *offer.ours}, self._requests.ours if recovers_calls else ())
-        speech.new_round()
+        speech.new_round(self._model, reply)
 
         async def on_chunk(chunk: Json) -> None:
             if not (progress := reply.read(chunk)):
                 return
             if progress.delta and not muted:
-                if not speech.started:
-                    await speech.start(self._model, reply.envelope)
                 await speech.say(progress.delta, chunk)
             for block in () if muted else progress.thinking_blocks:
-                await speech.start(self._model, reply.envelope)
                 await speech.sign(block)
             for call in progress.calls if body.get("stream") else ():
                 await self._on_call_fragment(reply, call)
 
         async def on_choices(chunk: Json) -> None:
             reply.read(chunk)
-            await speech.start(self._model, reply.envelope)
             await speech.relay_choices(chunk)
 
         with suppress(_Runaway):
             await self._send(body, reply, on_choices if self._turn.ask.choices > 1 else on_chunk)
         if (held := reply.finish()) and not muted:
-            await speech.start(self._model, reply.envelope)
             await speech.say({"content": held})
         return reply
 
@@ -104,8 +99,7 @@ class Rounds:
             if is_stuck and not any(each.name in offer.theirs for each in reply.assembly):
                 raise _Runaway
         elif not any(name.startswith(call.name) for name in offer.ours):
-            await speech.start(self._model, reply.envelope)
-            await speech.relay_call(reply, call)
+            await speech.relay_call(call)
 
     async def _send(self, body: Json, reply: Reply, on_chunk: OnChunk) -> None:
         upstream: Upstream = self._model.upstream

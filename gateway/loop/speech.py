@@ -14,6 +14,9 @@ from gateway.upstream.reply import Reply
 
 
 class Speech:
+    _model: Model
+    _reply: Reply
+
     def __init__(self, emit: Emit) -> None:
         self._emit = emit
         self._text: list[str] = []
@@ -21,7 +24,6 @@ class Speech:
         self._paragraph_due = False
         self._live_call: ToolCall | None = None
         self._settled = SettledText()
-        self._model: Model | None = None
         self.started: Started | None = None
         self.is_committed = False
         """Some of this round's answer has been said, so the round cannot be tried again. Reasoning can."""
@@ -33,8 +35,21 @@ class Speech:
     def reasoning(self) -> Json:
         return {name: "".join(pieces) for name, pieces in self._reasoning.items()}
 
-    async def start(self, model: Model, envelope: Json) -> Started:
+    def new_round(self, model: Model, reply: Reply) -> None:
+        """What is said from now on is this model's, in this reply."""
+        if self.started and model is not self._model:
+            self.started.model = model.name
+        self._model, self._reply = model, reply
+        self.is_committed = False
+        self.new_paragraph()
+
+    def new_paragraph(self) -> None:
+        self._paragraph_due = any(self._text)
+
+    async def start(self) -> Started:
+        """Comes by itself before the first thing that is said."""
         if self.started is None:
+            model, envelope = self._model, self._reply.envelope
             # An alias stays an alias; a name passed through comes back as exact as the upstream gives it.
             reported = envelope.get("model") if model.upstream_name == model.name else None
             created = envelope.get("created")
@@ -44,16 +59,11 @@ class Speech:
                 created if created and isinstance(created, int) else int(time.time()),
             )
             await self._emit(self.started)
-        elif model is not self._model:
-            self.started.model = model.name
-        self._model = model
         return self.started
 
-    def new_round(self) -> None:
-        self.is_committed = False
-        self._paragraph_due = any(self._text)
-
     async def say(self, delta: Json, chunk: Json | None = None) -> None:
+        if not self.started:  # checked here too, to spare each chunk a call
+            await self.start()
         if text := delta.get("content"):
             if self._paragraph_due:
                 self._paragraph_due = False
@@ -68,17 +78,20 @@ class Speech:
         await self._emit(Piece(delta, chunk))
 
     async def sign(self, block: Json) -> None:
+        await self.start()
         await self._emit(ThinkingSigned(block))
 
     async def relay_choices(self, chunk: Json) -> None:
+        await self.start()
         self.is_committed = True
         await self._emit(Verbatim(chunk))
 
-    async def relay_call(self, reply: Reply, call: ToolCall) -> None:
+    async def relay_call(self, call: ToolCall) -> None:
         """Stream the client's first call as it grows. Later ones wait, as their fragments may interleave."""
         first = self._live_call is None
         if first:
-            reply.assembly.settle_id(call)
+            await self.start()
+            self._reply.assembly.settle_id(call)
             self._live_call = call
         if call is self._live_call and ((text := self._settled.advance(call.fragments)) or first):
             self.is_committed = True
@@ -86,6 +99,7 @@ class Speech:
 
     async def finish_calls(self, calls: Sequence[ToolCall]) -> list[ToolCall]:
         """The calls in the order that the client got them."""
+        await self.start()
         ordered = sorted(calls, key=lambda call: call is not self._live_call)
         for index, call in enumerate(ordered):
             is_live = call is self._live_call
