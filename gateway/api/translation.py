@@ -32,10 +32,6 @@ def cap_field(model: Model) -> str:
     return "max_completion_tokens" if is_openai(model) and not model.settings.litellm else "max_tokens"
 
 
-def token_count(holder: object, name: str) -> int:
-    return count if isinstance(holder, dict) and type(count := holder.get(name)) is int else 0
-
-
 def not_applied(names: list[str]) -> list[str]:
     """The note for fields that are accepted and have no effect, if there are any."""
     return [f"Not applied: {', '.join(names)[:1000]}."] if names else []

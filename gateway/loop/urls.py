@@ -7,7 +7,7 @@ from urllib.parse import quote
 
 _SCHEME = re.compile(r"https?://", re.IGNORECASE)
 _URL_TEXT = re.compile(r"(?:(?!\]\()[^\s<>\"`\\，。；！？、「」【】“”]){1,4096}")
-_HOST = re.compile(r"[^/?#]*")
+_END_OF_HOST = re.compile(r"[/?#]")
 _BRACKET = re.compile(r"[()\[\]（）]")
 _NON_ASCII = re.compile(r"[^\x00-\x7f]")
 _CLOSING_PUNCTUATION = ".,;:!?*_~'|"
@@ -21,15 +21,11 @@ def url_key(url: str) -> str:
     url = url.strip()
     if scheme := _SCHEME.match(url):
         url = url[scheme.end() :]
-    host = host_part(url)
+    host = _END_OF_HOST.split(url, maxsplit=1)[0]
     rest = url[len(host) :]
     if not rest.isascii():
         rest = quote(rest, safe=punctuation, errors="replace")
     return host.lower() + rest.removesuffix("/")
-
-
-def host_part(key: str) -> str:
-    return key[: _HOST.match(key).end()]  # type: ignore[union-attr]
 
 
 def page_key(url: str) -> str:

@@ -48,7 +48,6 @@ def _import_litellm() -> Any:
     for name, value in _OFFLINE_SETTINGS.items():
         os.environ.setdefault(name, value)
     litellm: Any = importlib.import_module("litellm")
-    litellm.telemetry = False
     litellm.suppress_debug_info = True
     return litellm
 

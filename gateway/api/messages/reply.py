@@ -1,11 +1,11 @@
 """What surrounds a reply's blocks: its head, why it stopped, its usage and notes. Errors too."""
 
 from gateway.api.response import sse
-from gateway.api.translation import token_count
 from gateway.errors import ApiError
 from gateway.loop.ask import Ask
 from gateway.loop.events import Answer
 from gateway.loop.fitting import estimate_tokens
+from gateway.loop.usage import token_count
 from gateway.messages import Json
 from gateway.upstream.arguments import parse
 from gateway.upstream.errors import UpstreamError

@@ -9,9 +9,9 @@ from gateway.api.responses.archive import new_response_id
 from gateway.api.responses.ask import Order
 from gateway.api.responses.items import Wire
 from gateway.api.responses.output import Output
-from gateway.api.translation import token_count
 from gateway.errors import ApiError
 from gateway.loop.events import Answer, Event, Piece, Started, ToolStarted
+from gateway.loop.usage import token_count
 from gateway.messages import Json
 from gateway.upstream.errors import UpstreamError
 from gateway.upstream.quirks import is_overflow
