@@ -9,7 +9,7 @@ from fastapi import FastAPI
 from gateway.api import chat_apps, mcp, models, operations, tools
 from gateway.api.admin.mount import mount
 from gateway.api.chat import routes as chat
-from gateway.api.endpoint import FastPathMiddleware, no_such_route
+from gateway.api.endpoint import App, no_such_route
 from gateway.api.messages import routes as messages
 from gateway.api.relay import routes as relay
 from gateway.api.responses import routes as responses
@@ -41,14 +41,12 @@ def create_app(config: Config, env: Mapping[str, str], config_path: Path | None 
             yield
 
     routes = [route for group in _ENDPOINT_GROUPS for route in group.routes(service)]
-    app = FastAPI(
-        routes=[*routes, *(mount(service, *each) for each in _ADMIN_APPS.items())],
+    return App(
+        service,
+        [*routes, *(mount(service, *each) for each in _ADMIN_APPS.items())],
         lifespan=lifespan,
         exception_handlers={404: no_such_route, 405: no_such_route},
         openapi_url=None,
         redirect_slashes=False,
         telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
     )
-    app.middleware_stack = FastPathMiddleware(app.build_middleware_stack(), service, routes)
-    app.state.service = service
-    return app

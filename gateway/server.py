@@ -4,6 +4,7 @@ import asyncio
 import errno
 import gc
 import ipaddress
+import logging
 import multiprocessing
 import os
 import signal
@@ -102,7 +103,6 @@ class _UvicornConfig(uvicorn.Config):
             lifespan="on",
             http=_TimedProtocol,
             ws="none",
-            access_log=False,
             proxy_headers=False,
             server_header=False,
             backlog=_BACKLOG,
@@ -114,6 +114,7 @@ class _UvicornConfig(uvicorn.Config):
     def configure_logging(self) -> None:
         """Set up logging and signals. This is the first thing that uvicorn calls in every process."""
         configure_logging(*self._logging)
+        logging.getLogger("uvicorn.access").propagate = False  # Uvicorn then prepares no access lines.
         # Uvicorn raises the signal again after its shutdown. A normal exit then still flushes the log.
         for stop in (signal.SIGINT, signal.SIGTERM):
             signal.signal(stop, lambda *_: sys.exit(0))

@@ -23,6 +23,7 @@ from gateway.tools.servers import ToolServers
 from gateway.upstream.http import ConnectionPool
 from gateway.upstream.router import ModelRouter
 from gateway.usage.metering import Metering
+from gateway.watchdog import Watchdog
 from policies.query_guard import KnownSecrets
 from toolkit.kit import Toolkit
 from toolkit.providers.health import Health
@@ -64,6 +65,7 @@ class Service:
         self.config_status = ConfigStatus(revoked=config.load_info.revoked)
         self.running_requests = Capacity("running requests", "server.max_requests")
         self.request_bodies = Capacity("large requests", "server.max_bodies_mb")
+        self.watchdog = Watchdog()
         self._first_config = config
         self.env = env
         self._config_path = config_path

@@ -48,7 +48,8 @@ async def open_webui_loader(request: HttpRequest) -> None:
     if sum(map(len, urls)) > _MAX_LOADER_CHARS:
         raise fields.wrong("urls", f"at most {_MAX_LOADER_CHARS} characters in all")
     await request.admit(request.end_user())
-    pages = await request.response.while_connected(_load(request, urls))
+    with request.response.while_connected():
+        pages = await _load(request, urls)
     await request.response.json(
         [
             {"page_content": page["content"], "metadata": {"source": page["url"], "title": page["title"]}}
@@ -125,7 +126,8 @@ def _firecrawl_error(error: ApiError) -> Json:
 
 
 async def _results(request: HttpRequest, tool: str, arguments: Json) -> list[Json]:
-    result = await request.response.while_connected(run_tool(request, tool, arguments))
+    with request.response.while_connected():
+        result = await run_tool(request, tool, arguments)
     if result.error and result.has_failed:
         raise ApiError(*_FAILURES.get(result.status, (502, "tool_failed")), result.error.message)
     return list(result.data["results"])

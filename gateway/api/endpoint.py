@@ -6,14 +6,15 @@ These are plain ASGI routes. FastAPI's own would cost more than the rest of a sh
 import asyncio
 import logging
 import re
-from collections.abc import Awaitable, Callable, Iterable, Sequence
-from typing import Literal
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Any, Literal
 
+from fastapi import FastAPI
 from starlette.exceptions import HTTPException
 from starlette.middleware.cors import CORSMiddleware
 from starlette.requests import Request
 from starlette.responses import JSONResponse
-from starlette.routing import Route
+from starlette.routing import BaseRoute, Route
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from gateway.api.request import MAX_DEPTH, HttpRequest
@@ -140,17 +141,18 @@ _AZURE_PATH = re.compile(
 )
 
 
-class FastPathMiddleware:
+class App(FastAPI):
     """Sends requests for fixed paths straight to their endpoints, maps Azure's paths and applies CORS."""
 
-    def __init__(self, framework: ASGIApp, service: Service, routes: Iterable[Route]) -> None:
-        self._framework = framework
-        self._service = service
+    def __init__(self, service: Service, routes: list[BaseRoute], **options: Any) -> None:
+        super().__init__(routes=routes, **options)
+        self.state.service = self._service = service
+        self._framework: ASGIApp = super().__call__
         # Endpoints report their own errors, and skipping the framework saves a tenth of a request's CPU.
         self._endpoints: dict[tuple[str, str], ASGIApp] = {
             (method, route.path): route.app
             for route in routes
-            if not route.param_convertors
+            if isinstance(route, Route) and not route.param_convertors
             for method in route.methods or ()
         }
 

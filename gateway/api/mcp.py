@@ -36,7 +36,8 @@ class _McpHandler:
         from gateway.api.mcp_server import serve_http, tool_server
 
         server = tool_server(lambda: tools, partial(run_tool, request))
-        response = await request.response.while_connected(serve_http(server, request.scope, body))
+        with request.response.while_connected():
+            response = await serve_http(server, request.scope, body)
         await request.response.whole(bytes(response.body), response.content_type, response.status)
 
 

@@ -1,7 +1,7 @@
 """Uvicorn's HTTP protocol, with one system call for all that a connection writes in one turn of the loop."""
 
 import asyncio
-from typing import Any, cast
+from typing import cast
 
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
@@ -15,13 +15,14 @@ class HttpProtocol(HttpToolsProtocol):
 
 
 class _GatheringTransport:
-    """Sends a reply's head with its body, and a burst of chunks together."""
+    """Sends a reply's head with its body, and a burst of chunks together. Uvicorn needs no other methods."""
 
     def __init__(self, transport: asyncio.Transport, loop: asyncio.AbstractEventLoop) -> None:
         self._transport = transport
         self._loop = loop
         self._held: list[bytes] = []
         self._size = 0
+        self.is_closing = transport.is_closing
 
     def write(self, data: bytes) -> None:
         if not self._held:
@@ -37,8 +38,5 @@ class _GatheringTransport:
 
     def _flush(self) -> None:
         held, self._held, self._size = self._held, [], 0
-        if held and not self._transport.is_closing():
+        if held and not self.is_closing():
             self._transport.write(b"".join(held))
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._transport, name)

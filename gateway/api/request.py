@@ -2,7 +2,7 @@
 
 import asyncio
 from codecs import BOM_UTF8
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cached_property, lru_cache
 
 import orjson
@@ -18,9 +18,10 @@ from gateway.messages import Json
 from gateway.offload import LARGE_BYTES, offload_if
 from gateway.service import Service
 from gateway.usage.meter import RequestMeter
+from gateway.watchdog import Watch
 from toolkit.json_text import load_json
 
-_REQUEST_ID_HEADERS = ("x-request-id", "x-client-request-id")
+_REQUEST_ID_HEADERS = (b"x-request-id", b"x-client-request-id")
 MAX_DEPTH = 240
 _MAX_CONTAINERS = 250_000
 _MAX_COMMAS = 4_000_000
@@ -38,7 +39,7 @@ class HttpRequest:
         self.headers: dict[bytes, bytes] = dict(scope["headers"])
         self.peer: str = (scope.get("client") or ("",))[0]
         self.id = new_request_id()
-        self.response = HttpResponse(receive, send, self.id)
+        self.response = HttpResponse(receive, send, self.id, service.watchdog)
         self.meter: RequestMeter | None = None
         self.error_event: Callable[[ApiError], bytes] | None = None
         """How the handler's stream reports an error once its status has gone out."""
@@ -103,15 +104,19 @@ class HttpRequest:
 
     def chat_id(self, named_in_body: str | None = None) -> str | None:
         """Return the app's id for the conversation, from a header or else from the user's id."""
-        names = _as_sent(*self.runtime.config.server.chat_id_headers)
-        sent = (self.header(name.decode()) for name in filter(self.headers.__contains__, names))
+        sent = self._header_values(_as_sent(*self.runtime.config.server.chat_id_headers))
         return next(filter(is_chat_id, sent), None) or split_session(named_in_body)[1]
 
     @property
     def client_request_id(self) -> str | None:
         """The client's own id for this request, or both if it sent two."""
-        sent = filter(None, map(self.header, _REQUEST_ID_HEADERS))
-        return ", ".join(dict.fromkeys(sent)) or None
+        sent = self._header_values(_REQUEST_ID_HEADERS)
+        return ", ".join(dict.fromkeys(filter(None, sent))) if sent else None
+
+    def _header_values(self, names: Sequence[bytes]) -> list[str | None]:
+        if self.headers.keys().isdisjoint(names):
+            return []
+        return [self.header(name.decode()) for name in names]
 
     @property
     def deployment(self) -> str | None:
@@ -143,14 +148,14 @@ class HttpRequest:
             self.service.metering.rejected(self.endpoint, status, self.id, self.client_request_id, team)
 
     async def body(self) -> bytes:
-        seconds = self.runtime.config.server.receive_seconds
-        try:
-            async with asyncio.timeout(seconds):
-                body = await self._receive_body()
-        except TimeoutError:
-            raise TooSlow(seconds) from None
+        with Watch(self.service.watchdog, self._until_too_slow):
+            body = await self._receive_body()
         self.is_large = len(body) >= LARGE_BYTES
         return body
+
+    async def _until_too_slow(self) -> Exception:
+        await asyncio.sleep(seconds := self.runtime.config.server.receive_seconds)
+        return TooSlow(seconds)
 
     async def _receive_body(self) -> bytes:
         server = self.runtime.config.server

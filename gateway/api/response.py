@@ -2,20 +2,17 @@
 
 import asyncio
 import time
-from collections.abc import Coroutine, Mapping
+from collections.abc import Awaitable, Mapping
 from contextlib import suppress
-from typing import Any, TypeVar
+from functools import partial
 
 import orjson
 from starlette.types import Receive, Send
 
 from gateway.errors import ApiError
-
-Result = TypeVar("Result")
+from gateway.watchdog import Watch, Watchdog
 
 _STREAM_HEADERS = {"cache-control": "no-cache", "x-accel-buffering": "no"}
-_WATCH_AFTER_SECONDS = 0.1
-"""A quicker reply is not worth the cost of a task that watches for a disconnect."""
 _STALLED_SECONDS = 300
 
 
@@ -29,36 +26,44 @@ def sse(data: object, event: str | None = None) -> bytes:
 
 
 class HttpResponse:
-    def __init__(self, receive: Receive, send: Send, request_id: str) -> None:
+    def __init__(self, receive: Receive, send: Send, request_id: str, watchdog: Watchdog) -> None:
+        self._watchdog = watchdog
         self._receive = receive
         self._send = send
         self._request_id = request_id.encode()
         self._last_write = time.monotonic()
         self._writing = asyncio.Lock()
         """A round's calls overlap, and a write that waits for a slow client must not be overtaken."""
-        self._watcher: asyncio.Task[None] | None = None
         self.status: int | None = None
         """This is None until the status and headers have been sent."""
         self.is_complete = False
 
-    async def json(self, body: object, status: int = 200, headers: Mapping[str, str] | None = None) -> None:
-        await self.whole(orjson.dumps(body), "application/json", status, headers)
+    def json(
+        self, body: object, status: int = 200, headers: Mapping[str, str] | None = None
+    ) -> Awaitable[None]:
+        return self.whole(orjson.dumps(body), "application/json", status, headers)
 
     async def whole(
         self, body: bytes, content_type: str, status: int = 200, headers: Mapping[str, str] | None = None
     ) -> None:
-        await self.begin(content_type, status, {**(headers or {}), "content-length": str(len(body))})
-        await self._write(body, last=True)
+        await self.begin(content_type, status, headers, len(body))
+        self.is_complete = True
+        await self._send({"type": "http.response.body", "body": body})
 
-    async def begin(self, content_type: str, status: int, headers: Mapping[str, str]) -> None:
+    def begin(
+        self, content_type: str, status: int, headers: Mapping[str, str] | None, length: int | None = None
+    ) -> Awaitable[None]:
         self.status = status
         fields = [
             (b"content-type", content_type.encode(errors="replace")),
             (b"x-request-id", self._request_id),
             (b"request-id", self._request_id),  # where Anthropic's SDKs look
         ]
-        fields += [(name.encode(), value.encode(errors="replace")) for name, value in headers.items()]
-        await self._send({"type": "http.response.start", "status": status, "headers": fields})
+        if headers:
+            fields += [(name.encode(), value.encode(errors="replace")) for name, value in headers.items()]
+        if length is not None:
+            fields.append((b"content-length", b"%d" % length))
+        return self._send({"type": "http.response.start", "status": status, "headers": fields})
 
     async def write(self, data: bytes, *, last: bool = False) -> None:
         """Send data. If no status has been sent yet, this starts an event stream with status 200."""
@@ -67,43 +72,22 @@ class HttpResponse:
         elif data:
             await self._write(data, last=False)
 
-    async def while_connected(
-        self,
-        work: Coroutine[Any, Any, Result],
-        *,
-        keep_alive: float | None = None,
-        deadline: float | None = None,
-    ) -> Result:
-        """Do the work, but cancel it if the client leaves or the deadline passes. Read the body first.
+    def while_connected(self, *, keep_alive: float | None = None, deadline: float | None = None) -> Watch:
+        """Cancel the block if the client leaves or the deadline passes. Read the body first.
 
         With `keep_alive`, a silence of that many seconds is broken by an event-stream comment.
         """
-        gone = asyncio.timeout(None)
-        timer = asyncio.get_running_loop().call_later(
-            _WATCH_AFTER_SECONDS, self._start_watching, gone, keep_alive, deadline
-        )
-        try:
-            async with gone:
-                return await work
-        except TimeoutError:
-            if not gone.expired():
-                raise
-            if deadline and time.monotonic() >= self._last_write + deadline:
-                message = f"No answer within {deadline:g} seconds. Use `stream: true` for long answers."
-                raise ApiError(504, "timeout", message) from None
-            raise ClientGone from None
-        finally:
-            timer.cancel()
-            if self._watcher:
-                self._watcher.cancel()
-                self._watcher = None  # its traceback leads back here, and only a collection would free both
+        return Watch(self._watchdog, partial(self._until_gone, keep_alive, deadline))
 
     async def _write(self, data: bytes, *, last: bool) -> None:
-        async with self._writing:
+        await self._writing.acquire()  # `async with` would cost each chunk two more calls
+        try:
             if self.status is None:
                 await self.begin("text/event-stream; charset=utf-8", 200, _STREAM_HEADERS)
             self.is_complete = last
             await self._send({"type": "http.response.body", "body": data, "more_body": not last})
+        finally:
+            self._writing.release()
         self._last_write = time.monotonic()
 
     async def _write_or_give_up(self, data: bytes, *, last: bool) -> bool:
@@ -114,25 +98,20 @@ class HttpResponse:
                 return True
         return False
 
-    def _start_watching(
-        self, gone: asyncio.Timeout, keep_alive: float | None, deadline: float | None
-    ) -> None:
-        self._watcher = asyncio.create_task(self._watch(gone, keep_alive, deadline))
-
-    async def _watch(self, gone: asyncio.Timeout, keep_alive: float | None, deadline: float | None) -> None:
+    async def _until_gone(self, keep_alive: float | None, deadline: float | None) -> Exception:
         interval = keep_alive or deadline or _STALLED_SECONDS
         while True:
             silence, is_writing = time.monotonic() - self._last_write, self._writing.locked()
-            if (deadline and silence >= deadline) or (is_writing and silence >= _STALLED_SECONDS):
-                break
+            if deadline and silence >= deadline:
+                message = f"No answer within {deadline:g} seconds. Use `stream: true` for long answers."
+                return ApiError(504, "timeout", message)
+            if is_writing and silence >= _STALLED_SECONDS:
+                return ClientGone()
             is_due = keep_alive and silence >= keep_alive and not is_writing
             if is_due and not await self._write_or_give_up(b": keep-alive\n\n", last=False):
-                break
-            try:
+                return ClientGone()
+            with suppress(TimeoutError):
                 async with asyncio.timeout(interval - silence if silence < interval else interval):
                     while (await self._receive())["type"] != "http.disconnect":
                         pass
-                    break
-            except TimeoutError:
-                continue
-        gone.reschedule(0)
+                    return ClientGone()

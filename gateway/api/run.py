@@ -12,7 +12,7 @@ from gateway.tools.executor import ignore
 from gateway.upstream.router import checked_name
 
 _TOOLS_HEADER = "X-Seekgate-Tools"
-_USUAL_FIELDS = frozenset(
+USUAL_FIELDS = frozenset(
     {"model", "messages", "stream", "stream_options", "temperature", "max_tokens", "user"}
 )
 _SUFFIXES = ("online", "offline")
@@ -23,10 +23,12 @@ async def run_loop(request: HttpRequest, run: RunRequest, emit: Emit = ignore) -
     apply_overrides(request, run)
     team = request.team
     meter = request.meter or await request.admit(run.user)
-    work = request.runtime.runner.run(run, team, meter, emit)
     if run.stream:
-        return await request.response.while_connected(work, keep_alive=team.loop.keep_alive_seconds)
-    return await request.response.while_connected(work, deadline=team.loop.deadline_seconds)
+        watch = request.response.while_connected(keep_alive=team.loop.keep_alive_seconds)
+    else:
+        watch = request.response.while_connected(deadline=team.loop.deadline_seconds)
+    with watch:
+        return await request.runtime.runner.run(run, team, meter, emit)
 
 
 def apply_overrides(request: HttpRequest, run: RunRequest) -> None:
@@ -81,7 +83,7 @@ def user_in(body: Json) -> str | None:
 def situation(api: str, body: Json) -> Hashable:
     """Describe what is unusual about a request, since a refusal may be due to that alone."""
     effort = body.get("reasoning_effort") or body.get("reasoning") or body.get("output_config")
-    return api, frozenset(body) - _USUAL_FIELDS, effort and str(effort)[:200]
+    return api, frozenset(body) - USUAL_FIELDS, effort and str(effort)[:200]
 
 
 def not_applied(names: list[str]) -> list[str]:

@@ -41,9 +41,8 @@ async def list_tools(request: HttpRequest) -> None:
 async def call_tool(request: HttpRequest) -> None:
     body = await request.body() or b"{}"
     arguments = await offload_if(request.is_large, request.parse, body)
-    result = await request.response.while_connected(
-        run_tool(request, request.scope["path_params"]["name"], arguments)
-    )
+    with request.response.while_connected():
+        result = await run_tool(request, request.scope["path_params"]["name"], arguments)
     if result.error and result.status == "invalid":
         return await request.response.json(result.data | BadRequest(result.error.message).openai_body(), 400)
     return await request.response.json(result.data)

@@ -108,7 +108,7 @@ class Approvals:
     async def resume(self, messages: list[Json], tools: Mapping[str, Tool], run: RunCall) -> ToolRound | None:
         """Run the calls that this request approves, in order. `tools` are those that it may use."""
         waiting, was_tried, self._has_resumed = self._memory.waiting, self._has_resumed, True
-        if was_tried or not self._memory.turn:
+        if was_tried:
             return None
         if not (waiting or any(tool.traits.may_need_approval for tool in tools.values())):
             return None

@@ -3,7 +3,7 @@
 import asyncio
 import math
 import time
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
@@ -54,7 +54,7 @@ class CallDispatcher:
         self._calls_left = team.loop.max_tool_calls
         if request.max_tool_calls is not None:
             self._calls_left = min(self._calls_left, request.max_tool_calls)
-        self._uses: Counter[str] = Counter()
+        self._uses: defaultdict[str, int] = defaultdict(int)
         self._done: set[bytes] = set()
         self._private_reads: set[bytes] = set()
         self._early: dict[bytes, _EarlyCall] = {}
@@ -154,7 +154,8 @@ class CallDispatcher:
 
     async def stop_early_calls(self) -> None:
         """End the calls whose round never asked for their results, and so have them metered."""
-        if tasks := [early.task for early in self._early.values()]:
+        if self._early:
+            tasks = [early.task for early in self._early.values()]
             for task in tasks:
                 task.cancel()
             await asyncio.wait(tasks)

@@ -35,7 +35,8 @@ async def add_closing_text(
     state.memory.notice = _notice(state, builder, stage)
     may_add = not calls and bool(cited or state.memory.notice or state.rounds > 1)
     lists_sources = may_add and await _add_notices_and_sources(state, builder, stage, reply, cited)
-    await _add_approvals(state, builder, calls)
+    if state.memory.held or state.memory.deferred or state.dispatcher.approvals.notices:
+        await _add_approvals(state, builder, calls)
     return lists_sources
 
 

@@ -40,7 +40,6 @@ _INLINE = re.compile(
     r"|\$(?![\s\d])[^$\n]{1,200}(?<!\s)\$(?!\d)",  # a formula, unlike two prices
     re.DOTALL,
 )
-_NOT_NEWLINE = re.compile(r"[^\n]")
 _OUTSIDE_STRINGS = re.compile(r'("(?:[^"\\]|\\.)*+")|[^"]+')
 _FENCED_JSON = re.compile(r"```(?:json)?\n(.*)\n```", re.DOTALL)
 
@@ -75,7 +74,9 @@ def prose_of(text: str) -> str:
     thought, end, rest = text.partition("</think>")
     if end and "<think>" not in thought:  # the template opened it in the prompt
         text = _blank(thought + end) + rest
-    return _INLINE.sub(lambda found: _blank(found[0]), "\n".join(_prose_lines(text)))
+    prose = "\n".join(_prose_lines(text))
+    has_inline = any(map(prose.__contains__, "`<$\\"))  # the pattern is slow even where it finds nothing
+    return _INLINE.sub(lambda found: _blank(found[0]), prose) if has_inline else prose
 
 
 def definitions_in(prose: str) -> dict[int, range]:
@@ -149,4 +150,4 @@ def _prose_lines(text: str) -> Iterator[str]:
 
 
 def _blank(text: str) -> str:
-    return _NOT_NEWLINE.sub(" ", text)
+    return "\n".join([" " * len(line) for line in text.split("\n")])

@@ -27,6 +27,7 @@ _OPENING_EVENTS = ("message_start", "response.created", "response.in_progress", 
 class OutputStream:
     _model: Model
     _reply: ModelReply
+    _stable: StablePrefix
 
     def __init__(self, emit: Emit, memory: ConversationMemory) -> None:
         self._emit = emit
@@ -39,7 +40,6 @@ class OutputStream:
         self._open_reasoning: set[str] = set()
         self._paragraph_due = False
         self._live_call: ToolCall | None = None
-        self._stable = StablePrefix()
         self.started: OutputStarted | None = None
         self.is_committed = False
         """Whether this round has sent output other than reasoning, and so cannot be tried again."""
@@ -177,7 +177,7 @@ class OutputStream:
             await self.flush()
             await self.start()
             self._reply.assembler.assign_id(call)
-            self._live_call = call
+            self._live_call, self._stable = call, StablePrefix()
         if call is self._live_call and ((text := self._stable.advance(call.fragments)) or first):
             self.is_committed = True
             await self._emit(CallDelta(0, call, text, first=first, last=False))

@@ -78,24 +78,7 @@ def resolve_tools(
     `api` is the upstream's. A conversation that `had_tools` keeps them declared where it can, so that its
     prompt only grows.
     """
-    body, other_names = translation.body, translation.other_names
-    brought = {
-        *_names(body.get("tools")),
-        *_names(body.get("functions")),
-        *(other_names if translation.native else ()),
-    }
-    denied = {
-        name: spelling
-        for name in brought
-        if (spelling := _denied_as(name, other_names.get(name, ()), policy)) is not None
-    }
-    notes = _refuse(request, sorted(denied.values()), team, policy, meter)
-    if denied and translation.without:
-        translation = translation.without(denied)
-        body = translation.body
-    elif denied:
-        body = _without(body, set(denied))
-    client_tools = frozenset(brought - denied.keys())
+    translation, body, client_tools, notes = _filter_tools(request, translation, team, policy, meter)
     server_tools = {
         name: available[name]
         for name in policy.granted
@@ -141,6 +124,32 @@ def tool_name(tool: Json) -> str:
 def without_tools(body: Json) -> Json:
     """Remove every tool field, since upstreams refuse an empty list and a choice without tools."""
     return {name: value for name, value in body.items() if name not in _TOOL_FIELDS}
+
+
+def _filter_tools(
+    request: RunRequest, translation: Translation, team: Team, policy: ToolPolicy, meter: RequestMeter
+) -> tuple[Translation, Json, frozenset[str], list[str]]:
+    """Hold the request's own tools to the policy. Returns what is left, its tools' names, and notes."""
+    body, other_names = translation.body, translation.other_names
+    if not (body.get("tools") or body.get("functions") or other_names or request.hosted):
+        return translation, body, frozenset(), []
+    brought = {
+        *_names(body.get("tools")),
+        *_names(body.get("functions")),
+        *(other_names if translation.native else ()),
+    }
+    denied = {
+        name: spelling
+        for name in brought
+        if (spelling := _denied_as(name, other_names.get(name, ()), policy)) is not None
+    }
+    notes = _refuse(request, sorted(denied.values()), team, policy, meter)
+    if denied and translation.without:
+        translation = translation.without(denied)
+        body = translation.body
+    elif denied:
+        body = _without(body, set(denied))
+    return translation, body, frozenset(brought - denied.keys()), notes
 
 
 def _denied_as(name: str, other_names: Sequence[str], policy: ToolPolicy) -> str | None:

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import date
 from enum import Enum, auto
+from functools import lru_cache
 from hashlib import sha256
 
 import orjson
@@ -213,7 +214,7 @@ class RequestBuilder:
         if self.resolved.has_web_tools and profile.tool_calling == "prompt":
             options.preface = self._preface  # it is told only beside results, and may have no system role
         elif self.resolved.has_web_tools and (with_tools or not (stage is Stage.BARE or history.is_plain)):
-            instructions, options.notes = _as_text(conversation.instructions, with_tools)
+            instructions, options.notes = _as_text(tuple(conversation.instructions), with_tools)
         if (why := self.why_search_is_off) or conversation.search_off:
             self.memory.note_search_off(bool(why) and not (self.resolved.has_format or stage is Stage.BARE))
         if conversation.search_off and stage is not Stage.BARE:
@@ -266,7 +267,8 @@ class RequestBuilder:
             self.history.drop_thinking()
 
 
-def _as_text(given: Sequence[Instructions], with_tools: bool) -> tuple[str, dict[int, str]]:
+@lru_cache(maxsize=64)
+def _as_text(given: tuple[Instructions, ...], with_tools: bool) -> tuple[str, Mapping[int, str]]:
     """Return the first instructions, and what is new in each later turn's. The system text thus stays."""
     first = told = _sentences(given[0], with_tools)
     notes = {}

@@ -95,7 +95,7 @@ class RunRequest:
 
     def admits(self, tool: Tool) -> bool:
         """Tell whether the request's own limits leave it this gateway tool."""
-        if tool.traits.hosted == "fetch" and not all(each.is_live for each in self.hosted.values()):
+        if self.hosted and tool.traits.hosted == "fetch" and not all(h.is_live for h in self.hosted.values()):
             return False
         return self.only is None or tool.name in self.only
 

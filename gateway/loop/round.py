@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 from gateway.auth.teams import Team
@@ -198,8 +197,7 @@ class ModelCaller:
             await output.relay_choices(chunk)
 
         handler = on_text if passthrough else on_choices if self._state.request.choices > 1 else on_chunk
-        with suppress(_RunawayCalls):
-            await self._send(stage, wire, reply, handler, passthrough)
+        await self._send(stage, wire, reply, handler, passthrough)
         if (held := reply.finish()) and not is_hidden:
             await output.write({"content": held})
         await output.flush()
@@ -235,9 +233,11 @@ class ModelCaller:
         began, is_begun, is_unanswered = time.monotonic(), True, False
         failure: ApiError | None = STOPPED
         try:
-            with self._builder.queue.attempt():
+            with self._builder.queue:
                 reply.native = await self._builder.upstream.complete(wire, on_chunk, passthrough)
             failure = None
+        except _RunawayCalls:  # the reply is used as far as it has come
+            pass
         except UpstreamError as error:
             # Anthropic's first event counts one token of output before there is any.
             error.is_paid_for = bool(reply.all_output() or (reply.usage and reply.usage.output > 1))

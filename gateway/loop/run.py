@@ -109,7 +109,7 @@ class LoopRunner:
         translation, resolved = resolve_tools(
             request, translation, team, policy, state.meter, tools, api=profile.api, had_tools=had_tools
         )
-        must_search = any(hosted.must_search for hosted in request.hosted.values())
+        must_search = bool(request.hosted) and any(hosted.must_search for hosted in request.hosted.values())
         cannot_force = bool(resolved.first_choice) and not profile.takes_forced_choice
         forced = tool_name(resolved.first_choice) if isinstance(resolved.first_choice, dict) else ""
         if forced in resolved.server_tools and not tools[forced].traits.hosted:

@@ -27,7 +27,8 @@ class ToolLoop:
         self._first_error: UpstreamError | None = None
 
     async def run(self) -> RunResult:
-        await self._run_approved()
+        if self._state.memory.turn:
+            await self._run_approved()
         stage = await self._first_stage()
         while True:
             try:
@@ -38,7 +39,7 @@ class ToolLoop:
             if reply.native and reply.native.has_vendor_output:  # what its own tool has fetched
                 self._state.memory.seen_web_text = True
             if self._is_last(reply, stage):
-                calls = await self._return_client_calls(reply)
+                calls = await self._return_client_calls(reply) if reply.calls else []
                 return await finish_run(self._state, self._builder, stage, reply, calls)
             if reply.calls and stage is Stage.OPEN:
                 await self._run_calls(reply, reply.calls)

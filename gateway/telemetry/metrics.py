@@ -2,11 +2,12 @@
 
 import os
 import tempfile
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cache, partial
 from pathlib import Path
+from typing import Any
 
 from prometheus_client import (
     CollectorRegistry,
@@ -36,13 +37,33 @@ def shared_metrics() -> Iterator[Path]:
             del os.environ[_FOLDER_VARIABLE]
 
 
+_Labels = str | tuple[object, ...]
+
+
 class Metrics:
+    """Requests add to plain dicts, keyed by the labels' values, and `flush` passes these on.
+
+    The library's own updates take locks and, with several workers, write to a file.
+    """
+
     def __init__(self) -> None:
         disable_created_metrics()  # type: ignore[no-untyped-call]
-        self._registry = registry = CollectorRegistry()
-        counter = partial(Counter, namespace="seekgate", registry=registry)
-        gauge = partial(Gauge, namespace="seekgate", registry=registry, multiprocess_mode="livesum")
-        histogram = partial(Histogram, namespace="seekgate", registry=registry, buckets=_BUCKETS)
+        self._registry = CollectorRegistry()
+        self._sums: dict[Counter | Gauge, dict[_Labels, float]] = {}
+        self._samples: dict[Histogram, dict[_Labels, list[float]]] = {}
+        shared: dict[str, Any] = {"namespace": "seekgate", "registry": self._registry}
+
+        def counter(name: str, about: str, labels: list[str]) -> dict[_Labels, float]:
+            return self._sums.setdefault(Counter(name, about, labels, **shared), defaultdict(int))
+
+        def gauge(name: str, about: str, labels: list[str]) -> dict[_Labels, float]:
+            metric = Gauge(name, about, labels, multiprocess_mode="livesum", **shared)
+            return self._sums.setdefault(metric, defaultdict(int))
+
+        def histogram(name: str, about: str, labels: list[str]) -> dict[_Labels, list[float]]:
+            metric = Histogram(name, about, labels, buckets=_BUCKETS, **shared)
+            return self._samples.setdefault(metric, defaultdict(list))
+
         self.requests = counter("requests", "Finished requests.", ["team", "endpoint", "status"])
         self.running_requests = gauge("running_requests", "Requests being served.", ["team"])
         self.refusals = counter("refusals", "Refusals under a limit or a policy.", ["team", "kind"])
@@ -71,15 +92,28 @@ class Metrics:
         self.provider_call_seconds = histogram(
             "provider_call_seconds", "Time of one request to a provider.", ["provider"]
         )
-        for metric in vars(self).values():
-            if metric is not registry:  # to look labels up takes a twentieth of a short request's CPU
-                metric.labels = cache(metric.labels)
+
+    def flush(self) -> None:
+        for metric, sums in self._sums.items():
+            for labels, amount in sums.items():
+                _series(metric, labels).inc(amount)
+            sums.clear()
+        for histogram, samples in self._samples.items():
+            for labels, values in samples.items():
+                observe = _series(histogram, labels).observe
+                for value in values:
+                    observe(value)
+            samples.clear()
 
     def render(self, store_up: bool, config_ok: bool) -> bytes:
         """Return all workers' metrics in Prometheus's text format. This blocks while it reads their files."""
         folder = os.environ.get(_FOLDER_VARIABLE)
         totals = MultiProcessCollector(None, folder) if folder else self._registry  # type: ignore[no-untyped-call]
         return generate_latest(_WorkerHealth(store_up, config_ok)) + generate_latest(totals)
+
+
+def _series(metric: Counter | Gauge | Histogram, labels: _Labels) -> Any:
+    return metric.labels(labels) if isinstance(labels, str) else metric.labels(*labels)
 
 
 @dataclass(frozen=True, slots=True)

@@ -3,8 +3,7 @@
 import logging
 import time
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from hashlib import blake2b
 
@@ -100,27 +99,25 @@ class DeploymentQueue:
     def deployment(self) -> Deployment:
         return self._order[0]
 
-    @contextmanager
-    def attempt(self) -> Iterator[Deployment]:
-        """Count a request to the current deployment, and note how it ends."""
-        deployment, began = self._order[0], time.monotonic()
-        openings = deployment.openings
-        openings[self._key] += 1
-        try:
-            yield deployment
-        except UpstreamError as error:
+    def __enter__(self) -> Deployment:
+        """Count a request to the current deployment, and note at the block's end how it went."""
+        deployment, self._began = self._order[0], time.monotonic()
+        deployment.openings[self._key] = deployment.openings.get(self._key, 0) + 1
+        return deployment
+
+    def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
+        deployment = self._order[0]
+        if left := deployment.openings.pop(self._key) - 1:
+            deployment.openings[self._key] = left
+        if error is None:
+            deployment.latest.record_answer()
+            if deployment.cooldowns:
+                deployment.record_success(self._team, self._began)
+        elif isinstance(error, UpstreamError):
             if not error.is_request_error:
                 deployment.latest.record_failure(_cause(error))
             if error.is_outage:
                 deployment.record_failure(error, self._team)
-            raise
-        finally:
-            openings[self._key] -= 1
-            if not openings[self._key]:
-                del openings[self._key]
-        deployment.latest.record_answer()
-        if deployment.cooldowns:
-            deployment.record_success(self._team, began)
 
     def fail_over(self, error: UpstreamError) -> bool:
         """Move to the next deployment, if there is one that may do better. Returns whether there was."""

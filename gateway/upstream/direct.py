@@ -4,10 +4,10 @@ import asyncio
 import re
 from collections.abc import Mapping
 from contextlib import suppress
+from functools import lru_cache
 
 import aiohttp
 import orjson
-from cachetools import LRUCache
 from yarl import URL
 
 from gateway.messages import Json
@@ -38,7 +38,7 @@ class DirectUpstream:
         self._connections = connections
         self._base_url = URL(settings.address)
         self._azure_deployment = _AZURE_DEPLOYMENT.fullmatch(self._base_url.path)
-        self._urls: LRUCache[str, URL] = LRUCache(16)
+        self._url = lru_cache(16)(self._url_of)
         self._timeout = aiohttp.ClientTimeout(sock_connect=_CONNECT_SECONDS, sock_read=settings.timeout)
         self._headers = {"content-type": "application/json", "user-agent": "seekgate"}
         self._headers |= self._key_headers(settings.api_key.get_secret_value() if settings.api_key else None)
@@ -86,13 +86,11 @@ class DirectUpstream:
     def _key_headers(self, key: str | None) -> dict[str, str]:
         return {"authorization": f"Bearer {key}"} if key else {}
 
-    def _url(self, path: str) -> URL:
-        if (url := self._urls.get(path)) is None:
-            base, own = self._base_url, URL(path)
-            if self._azure_deployment and path in _BESIDE_DEPLOYMENTS:
-                base = base.with_path(self._azure_deployment["root"], keep_query=True)
-            url = self._urls[path] = base.joinpath(own.path).with_query({**base.query, **own.query})
-        return url
+    def _url_of(self, path: str) -> URL:
+        base, own = self._base_url, URL(path)
+        if self._azure_deployment and path in _BESIDE_DEPLOYMENTS:
+            base = base.with_path(self._azure_deployment["root"], keep_query=True)
+        return base.joinpath(own.path).with_query({**base.query, **own.query})
 
     async def _exchange(
         self,

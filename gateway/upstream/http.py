@@ -29,7 +29,7 @@ class ConnectionPool:
         self.pacer = Pacer()
         self._pooled = _session(force_close=False)
         self._fresh = _session(force_close=True)
-        self._proxy_for = lru_cache(1024)(proxy_for)
+        self._options = lru_cache(1024)(_options_for)
 
     async def request(
         self,
@@ -39,28 +39,16 @@ class ConnectionPool:
         body: bytes | None,
         timeout: aiohttp.ClientTimeout,
     ) -> aiohttp.ClientResponse:
-        async def send(session: aiohttp.ClientSession) -> aiohttp.ClientResponse:
-            return await session.request(
-                method,
-                url,
-                data=body,
-                headers=headers,
-                timeout=timeout,
-                proxy=self._proxy_for(str(url)),
-                ssl=ssl_context() if url.scheme == "https" else True,
-                allow_redirects=False,
-            )
-
-        _stale_until.set(0)
+        options: dict[str, Any] = {"data": body, "headers": headers, "timeout": timeout, **self._options(url)}
         try:
-            return await send(self._pooled)
+            return await self._pooled.request(method, url, **options)
         except (aiohttp.ServerDisconnectedError, aiohttp.ClientOSError, ConnectionResetError) as error:
             # llama.cpp closes its connection after a stream without saying so, and any server closes an idle
             # one at some time. Every other drop may have cost tokens.
             began_to_answer = isinstance(getattr(error, "message", None), RawResponseMessage)
-            if began_to_answer or time.monotonic() > _stale_until.get():
+            if began_to_answer or time.monotonic() > _stale_until.get(0):
                 raise
-            return await send(self._fresh)
+            return await self._fresh.request(method, url, **options)
 
     async def aclose(self) -> None:
         await self._pooled.close()
@@ -85,9 +73,15 @@ class _Connector(aiohttp.TCPConnector):
         if (round_trip := self._round_trips.get(connection.protocol)) is not None:
             _stale_until.set(began + round_trip + _SLACK_SECONDS)
         else:  # the cap keeps a slow name look-up from counting
+            _stale_until.set(0)
             opening = time.monotonic() - began
             self._round_trips[connection.protocol] = min(opening, _LONGEST_ROUND_TRIP_SECONDS)
         return connection
+
+
+def _options_for(url: URL) -> dict[str, Any]:
+    tls = ssl_context() if url.scheme == "https" else True
+    return {"proxy": proxy_for(str(url)), "ssl": tls, "allow_redirects": False}
 
 
 def _session(*, force_close: bool) -> aiohttp.ClientSession:

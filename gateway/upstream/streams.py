@@ -21,13 +21,13 @@ _PLAIN_EVENTS = re.compile(rb"(?:(?:event: (?!error)[\w.]++\n)?data: \{.*+\n\n)+
 _TICK_SECONDS = 0.025
 _BUSY_STREAMS = 8
 _FIRST_EVENTS = 10
-"""These are never held up, as the first token is among them."""
+"""No stream is held up before its first token. One in an unknown form is taken to be among these."""
 _TEXT_DELTA = re.compile(
     rb"""([^\[]*?(?:\[[^\[]*?)?  # a second list, such as of logprobs, would belong to one chunk alone
         "(?:delta":\ ?\{(?:"role":\ ?"assistant",\ ?)?"(?:content|reasoning_content|reasoning)
           |text_delta",\ ?"text
           |thinking_delta",\ ?"thinking)":\ ?")
-        [^"\\]*+(?:\\.[^"\\]*+)*+
+        ([^"\\]*+(?:\\.[^"\\]*+)*+)
         ("\}[^\[]*+)""",
     re.VERBOSE,
 )
@@ -117,7 +117,7 @@ class PacedStream:
         self._reader = EventReader()
         self._count = 0
         self._read_at = 0.0
-        self._is_fast = False
+        self._has_begun = self._is_fast = False
         self._frame = (b"\n", b"")
         """What came before and after the text in the latest text delta."""
         self.has_ended = False
@@ -137,11 +137,13 @@ class PacedStream:
         received = await response.content.readany()
         self.has_ended = not received
         events = self._reader.feed(received or b"\n\n")
-        self._count += len(events)
+        if not self._has_begun:
+            self._count += len(events)
+            self._has_begun = self._count > _FIRST_EVENTS or any(map(_shows_text, events))
         if not is_busy:
             return events
         before, self._read_at = self._read_at, time.monotonic()
-        self._is_fast = self._count > _FIRST_EVENTS and self._read_at - before < _TICK_SECONDS * len(events)
+        self._is_fast = self._has_begun and self._read_at - before < _TICK_SECONDS * len(events)
         return self._joined(events) if len(events) > 1 else events
 
     def _joined(self, events: list[bytes]) -> list[bytes]:
@@ -152,8 +154,8 @@ class PacedStream:
             text = event[len(head) : -len(tail)]
             is_alike = event.startswith(head) and event.endswith(tail) and len(event) >= len(head) + len(tail)
             if not is_alike or b'"' in text or text.endswith(b"\\"):
-                found = _TEXT_DELTA.fullmatch(event) if len(event) < _LONGEST_JOINED else None
-                head, tail = self._frame = (found[1], found[2]) if found else self._frame
+                found = _text_delta(event)
+                head, tail = self._frame = (found[1], found[3]) if found else self._frame
                 is_open = bool(found)
             elif is_open and len(joined[-1]) < _LONGEST_JOINED:
                 joined[-1] = joined[-1][: -len(tail)] + text + tail
@@ -162,3 +164,11 @@ class PacedStream:
                 is_open = True
             joined.append(event)
         return joined
+
+
+def _text_delta(event: bytes) -> re.Match[bytes] | None:
+    return _TEXT_DELTA.fullmatch(event) if len(event) < _LONGEST_JOINED else None
+
+
+def _shows_text(event: bytes) -> bool:
+    return bool((found := _text_delta(event)) and found[2].replace(b"\\n", b"").strip())

@@ -12,8 +12,8 @@ is literal text, which is optional if it ends in `?`, or one of these:
     $text        anything up to the next part, which is ignored
 """
 
+from dataclasses import dataclass
 from enum import IntEnum
-from typing import NamedTuple
 
 
 class Place(IntEnum):
@@ -26,7 +26,8 @@ class Place(IntEnum):
     REPLY = 4
 
 
-class TextCallFormat(NamedTuple):
+@dataclass(frozen=True, eq=False)  # each round looks its grammar up by these, so their hash must be cheap
+class TextCallFormat:
     family: str
     wrapper: str
     """The markers that may come before and after calls, on either side of `…`.

@@ -1,24 +1,18 @@
-"""What one request may still use and has used, and the ledger, metrics and log that it reports to."""
+"""What one request may still use, and what it has used."""
 
 import asyncio
-import logging
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
 
 from gateway.errors import CLIENT_GONE, ApiError
-from gateway.limits.limiter import ADMISSION, TOOL_CALL, Limiter, LimitReached, LimitRule, rules_for
+from gateway.limits.limiter import ADMISSION, TOOL_CALL, LimitReached, LimitRule, rules_for
 from gateway.limits.settings import LimitSettings
-from gateway.store.store import Store
-from gateway.telemetry.logs import LogBatch
-from gateway.telemetry.metrics import Metrics
-from gateway.telemetry.scrub import BoundedLabels, Scrubber, escape_controls, without_content, without_echo
-from gateway.telemetry.settings import ObservabilitySettings
-from gateway.usage.ledger import Ledger
+from gateway.telemetry.scrub import without_content, without_echo
 from gateway.usage.prices import NANOS, ModelPrice, known_spend
+from gateway.usage.telemetry import Telemetry
 from gateway.usage.tokens import TokenUsage
-from policies.limits import DAY, MICROS, LimitName
+from policies.limits import MICROS, LimitName
 from toolkit.providers.types import ANSWERED, BILLED
 from toolkit.tools.base import Tool, ToolResult
 
@@ -28,72 +22,10 @@ if TYPE_CHECKING:
 STOPPED = ApiError(CLIENT_GONE, "stopped", "The request was stopped before the model had finished.")
 """The failure of a round that was cancelled, as when its client disconnects."""
 
-_MAX_WAITING_LINES = 500
-_MAX_CLIENT_ID = 128
 _MAX_ARGUMENTS = 20
 _MAX_CONTENT = 500
 _MAX_MESSAGE = 2000
 _SLOT_GRACE_SECONDS = 0.05
-
-log = logging.getLogger("gateway.events")
-
-
-class Telemetry:
-    def __init__(self, store: Store, settings: ObservabilitySettings, clock: Callable[[], float]) -> None:
-        self.settings = settings
-        self.clock = clock
-        self.limiter = Limiter(store, clock)
-        self.ledger = Ledger(store, clock)
-        self.metrics = Metrics()
-        self.scrubber = Scrubber(())
-        self.model_labels = BoundedLabels()
-        self._user_labels = BoundedLabels()
-        self._labels_day = 0.0
-        self._unpriced_models: set[str] = set()
-        self._lines: list[dict[str, Any]] = []
-
-    def request_ids(self, ours: str, clients: str | None) -> dict[str, str]:
-        """Return the fields that identify a request in the log, the audit records and its trace."""
-        if not clients:
-            return {"request_id": ours}
-        plain = escape_controls(self.scrubber.scrub(clients, _MAX_CLIENT_ID))
-        return {"request_id": ours, "client_request_id": plain[:_MAX_CLIENT_ID]}
-
-    def user_label(self, team: str, user: str, *, is_admitted: bool) -> str:
-        """Return the name that a user's usage goes under. Clients can invent names, so a day has a cap."""
-        if (day := self.clock() // DAY) != self._labels_day:
-            self._labels_day, self._user_labels = day, BoundedLabels()
-        return self._user_labels.of(team, user, is_admitted, self.settings.usage_users)
-
-    def warn_of_missing_price(self, model: str) -> None:
-        if model not in self._unpriced_models:
-            self._unpriced_models.add(model)
-            log.warning("spend_per_month does not count the model %r, whose cost is unknown", model)
-
-    def audit(self, kind: str, team: str, fields: dict[str, Any]) -> None:
-        now = round(self.clock(), 6)  # the store then sorts records just as their `time` does
-        record = {"time": datetime.fromtimestamp(now, UTC), "kind": kind, "team": team, **fields}
-        self.ledger.audit(team, now, record)
-        self._add_line({"time": None, "level": "info", "message": "audit", **record})
-
-    def record_request(self, fields: dict[str, Any], details: dict[str, Any] | None = None) -> None:
-        """Log a request. With `details`, also store its audit record, which is not logged again."""
-        now = round(self.clock(), 6)
-        time = datetime.fromtimestamp(now, UTC)
-        if self.settings.request_log:
-            self._add_line({"time": time, "level": "info", "message": "request", **fields})
-        if details and self.settings.audit:
-            self.ledger.audit(fields["team"], now, {"time": time, "kind": "request", **fields, **details})
-
-    def flush_log(self) -> None:
-        if self._lines:
-            lines, self._lines = self._lines, []
-            log.info(LogBatch(lines))
-
-    def _add_line(self, line: dict[str, Any]) -> None:
-        self._lines.append(line)
-        if len(self._lines) >= _MAX_WAITING_LINES:
-            self.flush_log()
 
 
 class RequestMeter:
@@ -141,7 +73,7 @@ class RequestMeter:
         """The rounds and failovers. Calls and refusals have audit records of their own."""
         self._details: dict[str, Any] = {"steps": self._steps}
         self._closed = self._has_refused_tools = False
-        telemetry.metrics.running_requests.labels(team).inc()
+        telemetry.metrics.running_requests[team] += 1
 
     @property
     def spend(self) -> float | None:
@@ -179,7 +111,7 @@ class RequestMeter:
         """
         telemetry, name = self._telemetry, self._telemetry.scrubber.name(model)
         label = telemetry.model_labels.of(self._team, name, usage is not None)
-        telemetry.metrics.round_seconds.labels(label).observe(seconds)
+        telemetry.metrics.round_seconds[label].append(seconds)
         self._rounds += 1
         step: dict[str, Any] = {
             "kind": "round",
@@ -238,10 +170,10 @@ class RequestMeter:
             self.may_have_paid |= called.traits.paid
             self.may_have_acted |= called.traits.open_world and not called.traits.read_only
         self._counts(model, tool, answered[0] if answered else "")["tool_calls"] += 1
-        telemetry.metrics.tool_calls.labels(team, tool, status).inc()
-        telemetry.metrics.tool_call_seconds.labels(tool).observe(seconds)
+        telemetry.metrics.tool_calls[team, tool, status] += 1
+        telemetry.metrics.tool_call_seconds[tool].append(seconds)
         if result.cached:
-            telemetry.metrics.cache_hits.labels(tool).inc()
+            telemetry.metrics.cache_hits[tool] += 1
         spend = self._book_call(model, called, result)
         if telemetry.settings.audit:
             self._audit_call(called, arguments, result, seconds, spend)
@@ -262,7 +194,7 @@ class RequestMeter:
         what, reason = telemetry.scrubber.name(what), telemetry.scrubber.name(reason)
         self._refusals += 1
         self._counts(self._model_label(worked=False), what if is_gateway_tool else "")["refusals"] += 1
-        telemetry.metrics.refusals.labels(self._team, kind).inc()
+        telemetry.metrics.refusals[self._team, kind] += 1
         self._audit_step("refusal", {"status": "refused", "what": what, "reason": reason})
         if self._trace:
             self._trace.refusal(what, reason)
@@ -292,9 +224,9 @@ class RequestMeter:
             telemetry.limiter.release(self._held)
         model = self._model_label(worked=status < 400)
         self._counts(model)["requests"] += 1
-        telemetry.metrics.running_requests.labels(team).dec()
-        telemetry.metrics.requests.labels(team, self._endpoint, status).inc()
-        telemetry.metrics.request_seconds.labels(self._endpoint).observe(seconds)
+        telemetry.metrics.running_requests[team] -= 1
+        telemetry.metrics.requests[team, self._endpoint, status] += 1
+        telemetry.metrics.request_seconds[self._endpoint].append(seconds)
         totals = {
             "team": team,
             "status": status,
@@ -383,8 +315,8 @@ class RequestMeter:
         step["input_tokens"], step["output_tokens"] = usage.input, usage.output
         counts["input_tokens"] += usage.input
         counts["output_tokens"] += usage.output
-        metrics.tokens.labels(team, model, "input").inc(usage.input)
-        metrics.tokens.labels(team, model, "output").inc(usage.output)
+        metrics.tokens[team, model, "input"] += usage.input
+        metrics.tokens[team, model, "output"] += usage.output
         for part, count in (
             ("cached_tokens", usage.cached),
             ("cache_write_tokens", usage.cache_written),
@@ -393,7 +325,7 @@ class RequestMeter:
             if count:
                 step[part] = count
                 counts[part] += count
-                metrics.token_parts.labels(team, model, part.removesuffix("_tokens")).inc(count)
+                metrics.token_parts[team, model, part.removesuffix("_tokens")] += count
         if usage.is_estimated:
             step["estimated"] = True
         self._add_usage("tokens_per_day", tokens)
@@ -403,15 +335,15 @@ class RequestMeter:
             step["spend"] = nanos / NANOS
             counts["priced_tokens"] += tokens
             counts["model_spend"] += nanos
-            metrics.model_spend_dollars.labels(team, model).inc(nanos / NANOS)
+            metrics.model_spend_dollars[team, model] += nanos / NANOS
             self._add_usage("spend_per_month", -(-nanos * MICROS // NANOS))  # rounded up, so none is free
             return
         self.spend_complete, step["spend"] = False, None
         if tokens:
-            metrics.unpriced_tokens.labels(team, model).inc(tokens)
+            metrics.unpriced_tokens[team, model] += tokens
         else:
             counts["unpriced_rounds"] += 1
-            metrics.unpriced_calls.labels(team, model, "").inc()
+            metrics.unpriced_calls[team, model, ""] += 1
         if self._limits.limits_spend:
             self._telemetry.warn_of_missing_price(model)
 
@@ -426,16 +358,16 @@ class RequestMeter:
         for attempt in result.attempts:
             counts = self._counts(model, tool.name, attempt.provider)
             counts["provider_calls"] += 1
-            metrics.provider_calls.labels(attempt.provider, attempt.outcome).inc()
-            metrics.provider_call_seconds.labels(attempt.provider).observe(attempt.seconds)
+            metrics.provider_calls[attempt.provider, attempt.outcome] += 1
+            metrics.provider_call_seconds[attempt.provider].append(attempt.seconds)
             if attempt.cost:
                 total += (micros := round(attempt.cost * MICROS))
                 counts["spend"] += micros
-                metrics.spend_dollars.labels(team, attempt.provider).inc(attempt.cost)
+                metrics.spend_dollars[team, attempt.provider] += attempt.cost
         for provider in unpriced:
             self.spend_complete = False
             self._counts(model, tool.name, provider)["unpriced_calls"] += 1
-            metrics.unpriced_calls.labels(team, "", provider).inc()
+            metrics.unpriced_calls[team, "", provider] += 1
         if total:
             self._add_usage("search_spend_per_month", total)
             self._add_usage("spend_per_month", total)

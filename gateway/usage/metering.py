@@ -12,7 +12,8 @@ from gateway.store.store import Store
 from gateway.telemetry.logs import current_request_id, drain_logging, update_logging
 from gateway.telemetry.scrub import Scrubber
 from gateway.telemetry.settings import ObservabilitySettings
-from gateway.usage.meter import RequestMeter, Telemetry
+from gateway.usage.meter import RequestMeter
+from gateway.usage.telemetry import Telemetry
 
 if TYPE_CHECKING:
     from gateway.telemetry.traces import TraceExporter
@@ -103,13 +104,14 @@ class Metering:
         team: str = "",
     ) -> None:
         """Count a request that ended before `admit`, which counts all that reach it."""
-        self._telemetry.metrics.requests.labels(team, endpoint, status).inc()
+        self._telemetry.metrics.requests[team, endpoint, status] += 1
         ids = self._telemetry.request_ids(request_id, client_request_id)
         who = {"team": team} if team else {}
         self._telemetry.record_request({**ids, **who, "endpoint": endpoint, "status": status})
 
     async def metrics(self, *, config_ok: bool = True) -> bytes:
         """Return all workers' metrics in Prometheus's text format."""
+        self._telemetry.metrics.flush()
         return await asyncio.to_thread(self._telemetry.metrics.render, self._store.ready(), config_ok)
 
     async def _repeat(self, step: Callable[[], Coroutine[Any, Any, None]]) -> None:
@@ -125,6 +127,7 @@ class Metering:
 
     async def _tick(self) -> None:
         self._telemetry.limiter.tick()
+        self._telemetry.metrics.flush()
         self._telemetry.flush_log()
 
     async def _write_ledger(self) -> None:

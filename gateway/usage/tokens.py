@@ -37,20 +37,19 @@ class TokenUsage:
         """Read a `usage` object in the spelling of chat completions or of Responses."""
         read = usage.get("prompt_tokens_details") or usage.get("input_tokens_details")
         written = usage.get("completion_tokens_details") or usage.get("output_tokens_details")
-        lifetimes = isinstance(read, dict) and read.get("cache_creation_token_details")  # litellm's spelling
         output = _count(usage, "completion_tokens", "output_tokens")
         total = _count(usage, "total_tokens")
         prompt = _count(usage, "prompt_tokens", "input_tokens") or max(0, total - output)
-        return cls(
-            prompt,
-            max(output, total - prompt),  # Gemini and xAI count hidden reasoning only in the total
-            _count(read, "cached_tokens"),
-            _count(read, "cache_creation_tokens", "cache_write_tokens")
-            or _count(usage, "cache_creation_input_tokens"),
-            _count(written, "reasoning_tokens"),
-            usage,
-            cache_written_1h=_count(lifetimes, "ephemeral_1h_input_tokens"),
-        )
+        # Gemini and xAI count hidden reasoning only in the total.
+        found = cls(prompt, max(output, total - prompt), reported=usage)
+        if isinstance(read, dict):
+            found.cached = _count(read, "cached_tokens")
+            found.cache_written = _count(read, "cache_creation_tokens", "cache_write_tokens")
+            if lifetimes := read.get("cache_creation_token_details"):  # litellm's spelling
+                found.cache_written_1h = _count(lifetimes, "ephemeral_1h_input_tokens")
+        found.cache_written = found.cache_written or _count(usage, "cache_creation_input_tokens")
+        found.reasoning = _count(written, "reasoning_tokens") if written else 0
+        return found
 
     @property
     def total(self) -> int:

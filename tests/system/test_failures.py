@@ -106,14 +106,14 @@ async def test_a_killed_worker_leaves_the_gauge_and_keeps_its_counts(start, mode
     model.script(says("Hello."), held_at(gate))
     await doomed.chat("a")
     stream = await doomed.begin_stream("a")
-    assert await survivor.metric("seekgate_running_requests", team="a") == 1
+
+    async def counts_are(running):
+        names = "seekgate_requests_total", "seekgate_running_requests"
+        return [await survivor.metric(name, team="a") for name in names] == [1, running]
+
+    await until(lambda: counts_are(1))
     doomed.process.kill()
-
-    async def nothing_runs():
-        return await survivor.metric("seekgate_running_requests", team="a") == 0
-
-    await until(nothing_runs)
-    assert await survivor.metric("seekgate_requests_total", team="a") == 1
+    await until(lambda: counts_are(0))
     gate.set()
     stream.close()
 

@@ -2,7 +2,7 @@
 
 from gateway.api import fields
 from gateway.api.hosted import take_hosted
-from gateway.api.run import fallbacks_in, model_name, situation, user_in
+from gateway.api.run import USUAL_FIELDS, fallbacks_in, model_name, situation, user_in
 from gateway.loop.request import RunRequest, Translation
 from gateway.messages import Json
 from toolkit.json_text import repair_arguments
@@ -11,30 +11,34 @@ _CHECKED = frozenset({"model", "models", "messages", "tools", "functions", "plug
 
 
 def parse_request(body: Json) -> RunRequest:
-    fields.refuse_other_spellings(body, _CHECKED)
+    has_options = not USUAL_FIELDS.issuperset(body)
+    if has_options:
+        fields.refuse_other_spellings(body, _CHECKED)
     _check_messages(body)
-    fields.optional(body, "stream", bool)
     fields.optional(body, "stream_options", dict)
-    fields.optional(body, "response_format", dict)
-    fields.count(body, "n", least=1)
-    fields.objects(body, "functions")
-    other_models = fallbacks_in(body)
-    if not isinstance(body.get("tool_choice"), str | dict | None):
-        raise fields.wrong("tool_choice", "a string or an object")
-
+    other_models = fallbacks_in(body) if has_options else ()
     run = RunRequest(
         "chat",
         model_name(body),
         lambda _model, _profile: Translation("chat", body, other_models=other_models),
         situation("chat", body),
-        stream=bool(body.get("stream")),
+        stream=bool(fields.optional(body, "stream", bool)),
         user=user_in(body),
-        max_tool_calls=fields.count(body, "max_tool_calls"),
-        choices=body.get("n") or 1,
     )
-    take_hosted(body, run.hosted)
-    body.pop("max_tool_calls", None)
+    if has_options:
+        _take_options(body, run)
     return run
+
+
+def _take_options(body: Json, run: RunRequest) -> None:
+    fields.optional(body, "response_format", dict)
+    fields.objects(body, "functions")
+    if not isinstance(body.get("tool_choice"), str | dict | None):
+        raise fields.wrong("tool_choice", "a string or an object")
+    run.choices = fields.count(body, "n", least=1) or 1
+    run.max_tool_calls = fields.count(body, "max_tool_calls")
+    body.pop("max_tool_calls", None)
+    take_hosted(body, run.hosted)
 
 
 def _check_messages(body: Json) -> None:

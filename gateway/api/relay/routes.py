@@ -67,7 +67,8 @@ async def relay(request: HttpRequest) -> None:
     meter.model = model.name
 
     try:
-        last_piece = await request.response.while_connected(_send(request, meter, model, path, body))
+        with request.response.while_connected():
+            last_piece = await _send(request, meter, model, path, body)
     except UpstreamError as error:
         raise error.redacted(request.runtime.models.secrets) from None
     await request.response.write(last_piece, last=True)
@@ -101,7 +102,7 @@ async def _send(request: HttpRequest, meter: RequestMeter, model: Model, path: s
         scanner, began, address, is_billed = UsageScanner(), time.monotonic(), queue.deployment.address, True
         failure: ApiError | None = STOPPED
         try:
-            with queue.attempt() as deployment:
+            with queue as deployment:
                 upstream = deployment.upstreams[model.profile.api]
                 if isinstance(upstream, DirectUpstream):
                     last_piece = await _post(request, model, upstream, path, body, scanner)

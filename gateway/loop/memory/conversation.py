@@ -1,5 +1,6 @@
 """All that outlives a request: it is read from the records of earlier turns, and written for the next."""
 
+import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -154,7 +155,8 @@ class ConversationMemory:
         given = self.conversation.instructions
         if given and given[-1].turn == self.turn:  # by a model that failed
             given.pop()
-        now = Instructions(self.turn, str(date.today()), must_search, cites, self._style)
+        today = date.fromtimestamp(time.time()).isoformat()  # `date.today` takes several times as long
+        now = Instructions(self.turn, today, must_search, cites, self._style)
         if not given or (now[1:] != given[-1][1:] and self._ends_in_question):
             given.append(now)
 

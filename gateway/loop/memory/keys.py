@@ -67,7 +67,6 @@ class ConversationKeys:
         """The position of each turn's assistant message."""
         self._owner = orjson.dumps([request.user, request.chat_id])
         self._user = orjson.dumps(request.named_user)
-        self._hash = sha256(self._user)
         self._hashes: list[Any] = []
         """The hash of all that comes before each turn's answer, as far as it has been needed."""
 
@@ -187,8 +186,10 @@ class ConversationKeys:
         return f"answer:{_digest(self._owner + _call_set(answer) + letters)}"
 
     def _first_question(self) -> bytes:
-        question = next((message for message in self._messages if message["role"] == "user"), {})
-        return text_of(question).strip()[:4000].encode()
+        for message in self._messages:
+            if message["role"] == "user":
+                return text_of(message).strip()[:4000].encode()
+        return b""
 
     @cached_property
     def _system(self) -> int:
@@ -208,8 +209,9 @@ class ConversationKeys:
 
     def _before(self, turn: int) -> Any:
         for unhashed in range(len(self._hashes), turn + 1):
-            self._hash.update(b"".join(map(_canonical, self._messages[slice(*self._span(unhashed))])))
-            self._hashes.append(self._hash.copy())
+            so_far = self._hashes[-1].copy() if unhashed else sha256(self._user)
+            so_far.update(b"".join(map(_canonical, self._messages[slice(*self._span(unhashed))])))
+            self._hashes.append(so_far)
         return self._hashes[turn]
 
 

@@ -147,7 +147,7 @@ class Instructions(NamedTuple):
     style: str = "links"
 
 
-@dataclass(slots=True)
+@dataclass  # orjson writes a class with slots many times more slowly
 class ConversationRecord:
     """The choices that later requests must repeat, or the start of their prompt would change.
 

@@ -6,6 +6,7 @@ import pytest
 
 from gateway.api import response as writing
 from gateway.api.response import ClientGone, HttpResponse
+from gateway.watchdog import Watchdog
 
 
 class Connection:
@@ -15,7 +16,7 @@ class Connection:
         self.has_room = asyncio.Event()
         self.has_room.set()
         self.written = []
-        self.response = HttpResponse(asyncio.Event().wait, self._send, "req_1")
+        self.response = HttpResponse(asyncio.Event().wait, self._send, "req_1", Watchdog())
 
     async def _send(self, message):
         await self.has_room.wait()
@@ -41,8 +42,8 @@ async def test_a_waiting_write_is_not_overtaken(full):
 
 
 async def test_a_client_that_takes_no_keep_alive_counts_as_gone(full):
-    with pytest.raises(ClientGone):
-        await asyncio.wait_for(full.response.while_connected(asyncio.Event().wait(), keep_alive=0.01), 10)
+    with pytest.raises(ClientGone), full.response.while_connected(keep_alive=0.01):
+        await asyncio.sleep(10)
 
 
 async def test_the_last_write_does_not_wait_for_ever(full):

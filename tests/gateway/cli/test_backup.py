@@ -108,12 +108,13 @@ async def test_a_backup_restores_to_a_new_store(run, store, url, connect, config
 async def test_a_backup_among_writes_is_of_one_instant(run, store):
     periods = "2100-01-01", scoped_period("1st team", "2100-01-01")
 
-    async def count():
-        for number in range(1, 10**6):
+    async def count(numbers):
+        for number in numbers:
             usage = [UsageCounts(period, 600, {"requests": 1}) for period in periods]
             await store.run(WriteLedger("writer", number, usage, {}, 10, 600))
 
-    counting = asyncio.create_task(count())
+    await count([1])
+    counting = asyncio.create_task(count(range(2, 10**6)))
     await run("backup", "backup.db")
     counting.cancel()
     await store.get("team", "key")

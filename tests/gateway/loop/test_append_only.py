@@ -27,7 +27,7 @@ def pass_midnight(monkeypatch):
         now = datetime.date(2027, 3, 1)
 
         @classmethod
-        def today(cls):
+        def fromtimestamp(cls, _seconds):
             return cls.now
 
     def pass_midnight():

@@ -7,6 +7,7 @@ import re
 import unicodedata
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import islice
 
 import Stemmer  # type: ignore[import-not-found]
@@ -121,19 +122,18 @@ def _grams(run: str, size: int) -> Iterator[Term]:
     return (Term(run[at : at + size]) for at in range(max(1, len(run) - size + 1)))
 
 
-def _word_terms(word: str) -> Iterator[Term]:
+@lru_cache(maxsize=4096)
+def _word_terms(word: str) -> tuple[Term, ...]:
     stem: str = _stemmer(word).stemWord(word)
     root = stem
     while root not in word:  # A stem may not be part of its word, as with "happi" for "happy".
         root = root[:-1]
     root = root if len(root) > 1 else word
     if len(root) < _INFIX or root.isdigit():
-        yield Term(root, stem=stem, is_word=True)
-    elif len(root) <= _PREFIX:
-        yield Term(root, is_word=True)
-    else:
-        yield Term(root[:_PREFIX], weight=0.5, is_word=True)
-        yield Term(root, weight=0.5)
+        return (Term(root, stem=stem, is_word=True),)
+    if len(root) <= _PREFIX:
+        return (Term(root, is_word=True),)
+    return Term(root[:_PREFIX], weight=0.5, is_word=True), Term(root, weight=0.5)
 
 
 def _stemmer(word: str) -> Stemmer.Stemmer:
