@@ -16,7 +16,7 @@ MAX_REPLY_BYTES = 64 * 2**20
 """The limit for one event or one whole reply. It is high because generated images arrive inline."""
 ERROR_MARK = b"error:"
 """The reader puts this before the data of an event that the stream marked as an error."""
-_PLAIN_EVENTS = re.compile(rb"(?:(?:event: (?!error)[\w.]++\n)?data: \{.*+\n\n)++")
+_PLAIN_EVENT = re.compile(rb"^(?:event: (?!error)[\w.]++\n)?data: (\{.*+)\n\n", re.MULTILINE)
 
 _TICK_SECONDS = 0.025
 _BUSY_STREAMS = 8
@@ -31,7 +31,11 @@ _TEXT_DELTA = re.compile(
         ("\}[^\[]*+)""",
     re.VERBOSE,
 )
+_ENDING = re.compile(rb'(?:, ?"obfuscation": ?"[^"\\]*+")? *+\} *+\Z')
+"""OpenAI pads an event with this field, and Anthropic with spaces, to hide the length of its text."""
 _LONGEST_JOINED = 2000
+_QUOTE, _CR = b'"\r'
+"""As integers, since `in` takes several times as long to look for bytes."""
 
 
 class EventReader:
@@ -45,9 +49,11 @@ class EventReader:
     def feed(self, received: bytes) -> list[bytes]:
         """Return the data of each event that these bytes complete."""
         is_between_events = not (self._data or self._unfinished_line or self._is_error)
-        if is_between_events and b"\r" not in received and _PLAIN_EVENTS.fullmatch(received):  # as most are
-            self._after_cr = False
-            return [line[6:] for line in received.split(b"\n") if line[:1] == b"d"]
+        if is_between_events and _CR not in received:
+            parts = _PLAIN_EVENT.split(received)
+            if not any(parts[::2]):  # most reads hold whole events and nothing else
+                self._after_cr = False
+                return parts[1::2]
         if self._after_cr:
             received = received.removeprefix(b"\n")
         self._after_cr = received.endswith(b"\r")
@@ -118,8 +124,8 @@ class PacedStream:
         self._count = 0
         self._read_at = 0.0
         self._has_begun = self._is_fast = False
-        self._frame = (b"\n", b"")
-        """What came before and after the text in the latest text delta."""
+        self._frame = (b"\n", b"\n")
+        """What came before and after the text in the latest text delta, less its ending."""
         self.has_ended = False
 
     def __enter__(self) -> "PacedStream":
@@ -147,21 +153,23 @@ class PacedStream:
         return self._joined(events) if len(events) > 1 else events
 
     def _joined(self, events: list[bytes]) -> list[bytes]:
-        """Make one event of each run of text deltas that differ in nothing but their text."""
+        """Make one event of each run of text deltas that differ in nothing but their text and padding."""
         joined: list[bytes] = []
-        (head, tail), is_open = self._frame, False
+        (head, tail), run = self._frame, None
         for event in events:
-            text = event[len(head) : -len(tail)]
-            is_alike = event.startswith(head) and event.endswith(tail) and len(event) >= len(head) + len(tail)
-            if not is_alike or b'"' in text or text.endswith(b"\\"):
-                found = _text_delta(event)
-                head, tail = self._frame = (found[1], found[3]) if found else self._frame
-                is_open = bool(found)
-            elif is_open and len(joined[-1]) < _LONGEST_JOINED:
-                joined[-1] = joined[-1][: -len(tail)] + text + tail
+            text, _, ending = event[len(head) :].partition(tail)
+            is_alike = event.startswith(head) and (ending == b"}" or _ENDING.match(ending))
+            if not is_alike or _QUOTE in text or text.endswith(b"\\"):
+                run = None
+                if found := _text_delta(event):
+                    head, tail = self._frame = found[1], _ENDING.sub(b"", found[3])
+                    run = found[2] if tail != found[3] else None
+            elif run is not None and len(run) < _LONGEST_JOINED:
+                run += text
+                joined[-1] = b"".join((head, run, tail, ending))
                 continue
             else:
-                is_open = True
+                run = text
             joined.append(event)
         return joined
 

@@ -24,17 +24,27 @@ async def busy(gateway, model):
     await others
 
 
-def burst(chunks):
-    return b"".join(f"data: {json.dumps(each)}\n\n".encode() for each in chunks)
+PADDINGS = {
+    "none": lambda size: "",
+    "OpenAI's": lambda size: f',"obfuscation":"{"x" * size}"',
+    "Anthropic's": lambda size: " " * size,
+}
 
 
-async def test_a_busy_worker_sends_the_same_text_in_fewer_chunks(busy, model):
+def burst(chunks, padding="none"):
+    events = (json.dumps(each)[:-1] + PADDINGS[padding](at % 7) + "}" for at, each in enumerate(chunks))
+    return b"".join(f"data: {event}\n\n".encode() for event in events)
+
+
+@pytest.mark.parametrize("padding", PADDINGS)
+async def test_a_busy_worker_sends_the_same_text_in_fewer_chunks(busy, model, padding):
     chance = random.Random(1)
     sent = [
         (chance.choice(["content"] * 5 + ["reasoning_content"]), chance.choice(PIECES)) for _ in range(900)
     ]
     chunks = [chunk(**{field: text}) for field, text in sent]
-    model.script(streams(*(burst(chunks[at : at + 30]) for at in range(0, 900, 30)), chunk("stop"), DONE))
+    bursts = (burst(chunks[at : at + 30], padding) for at in range(0, 900, 30))
+    model.script(streams(*bursts, chunk("stop"), DONE))
     reply = await busy.stream()
     for field in ("content", "reasoning_content"):
         assert "".join(reply.deltas(field)) == "".join(text for name, text in sent if name == field)
