@@ -1,5 +1,6 @@
 """Finds the commands, and turns their failures into a message and an exit code."""
 
+import gc
 import importlib
 import os
 import pkgutil
@@ -18,6 +19,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     """Exits with 0 for success, 1 for a failure and 2 for a wrong command line."""
     # An inherited value would make prometheus_client write our metrics among another program's.
     os.environ.pop("PROMETHEUS_MULTIPROC_DIR", None)
+    gc.set_threshold(200_000)  # Collections during the imports would free nothing, in a tenth of the start.
     try:
         build_app()(arguments, prog_name="seekgate")
     except (CommandError, ConfigError) as error:
