@@ -176,6 +176,9 @@ def _problem(error: ErrorDetails, loader: YamlLoader) -> Problem:
     at = error["loc"]
     if error["type"] == "missing":
         return Problem((*at[:-1], to_snake(str(at[-1]))), "is required")
+    if error["type"] == "extra_forbidden" and _is_pasted_wrapper(at):
+        fix = "put the servers directly under a top-level `mcp_servers`, without this key"
+        return Problem(at[:2], fix, loader.line_of(at[:2]))
     if error["type"] == "extra_forbidden" and at[:-1] in loader.sections:
         key = str(at[-1])
         fix = suggest(to_snake(key), public_fields(loader.sections[at[:-1]]))
@@ -185,6 +188,14 @@ def _problem(error: ErrorDetails, loader: YamlLoader) -> Problem:
     for pattern, replacement in _REWORDINGS:
         message = re.sub(pattern, replacement, message)
     return Problem(tuple(step for step in at if step != "[key]"), message)
+
+
+def _is_pasted_wrapper(at: Location) -> bool:
+    """Tell whether an unknown key is due to the one under which MCP clients list their servers."""
+    match at:
+        case ("servers",) | ("mcp_servers" | "mcpServers", "mcpServers" | "mcp_servers" | "servers", _):
+            return True
+    return False
 
 
 def _warnings(config: Config, loader: YamlLoader, env: Mapping[str, str]) -> Iterator[str]:

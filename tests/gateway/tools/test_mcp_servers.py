@@ -621,6 +621,15 @@ def test_a_config_pasted_from_an_mcp_client_loads(load):
 
 
 @pytest.mark.parametrize(
+    "wrapping", ['mcp_servers: {"mcpServers": %s}', 'mcpServers: {"servers": %s}', '{"servers": %s}']
+)
+def test_a_block_pasted_with_a_key_too_many_is_told_so_once(load, wrapping):
+    with pytest.raises(ConfigError) as refusal:
+        load(wrapping % '{"files": {"command": "x"}, "wiki": {"url": "https://wiki.example/mcp"}}')
+    assert str(refusal.value).count("directly under a top-level `mcp_servers`") == 1
+
+
+@pytest.mark.parametrize(
     ("settings", "secrets"),
     [
         ("command: x, env: {PROJECT_KEY: SUPPORT, MODEL: text-embedding-3-small, AUTH: 'true'}", set()),
