@@ -51,6 +51,19 @@ async def test_a_busy_worker_sends_the_same_text_in_fewer_chunks(busy, model, pa
     assert len(reply.events) < 600
 
 
+async def test_nothing_is_held_up_before_the_first_word(busy, model, monkeypatch):
+    monkeypatch.setattr("gateway.upstream.streams._TICK_SECONDS", 600)
+    gates = [asyncio.Event() for _ in range(3)]
+    opening = chunk(role="assistant", content=""), gates[0], chunk(content="\n"), gates[1], chunk(content=" ")
+    model.script(streams(*opening, gates[2], burst([chunk(content="Snow."), chunk("stop")]) + DONE))
+    reply = asyncio.create_task(busy.stream())
+    await eventually(lambda: busy.service.connections.pacer.streams == 9)
+    for gate in gates:
+        await asyncio.sleep(0.02)  # so that each chunk is read by itself
+        gate.set()
+    assert (await asyncio.wait_for(reply, 10)).text == "\n Snow."
+
+
 async def test_an_idle_worker_passes_each_chunk_on(gateway, model):
     model.script(streams(burst([chunk(content="Snow. ")] * 50), chunk("stop"), DONE))
     assert (await gateway.stream()).deltas("content") == ["Snow. "] * 50
