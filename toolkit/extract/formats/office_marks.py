@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from html import escape
 
 from lxml import etree
-from w3lib.encoding import html_to_unicode
+from w3lib.encoding import html_body_declared_encoding, html_to_unicode
 
 from toolkit.extract.html.formulas import script_in_prose
 from toolkit.extract.html.tree import is_hidden
@@ -137,7 +137,8 @@ def _parsed(part: bytes) -> etree._Element | None:
 
 
 def _parsed_as_html(chapter: bytes) -> etree._Element | None:
-    markup = html_to_unicode("", chapter, default_encoding="utf-8")[1]
+    charset = html_body_declared_encoding(chapter) or "utf-8"  # EPUB's default
+    markup = html_to_unicode(f"text/html; charset={charset}", chapter)[1]
     markup = _CDATA.sub(lambda section: escape(section[1]), markup)  # HTML takes these for comments.
     parser = etree.HTMLParser(encoding="utf-8", huge_tree=True, remove_comments=True, default_doctype=False)
     return etree.fromstring(markup.encode(), parser)
