@@ -10,7 +10,8 @@ from gateway.cli.store import StoreUnavailable, connected_store
 from gateway.config.schema import Config
 from gateway.tools.connection import ServerError
 from gateway.tools.pins import Pins, PinStore
-from gateway.tools.servers import ToolServer, ToolServers
+from gateway.tools.server import ToolServer
+from gateway.tools.servers import ToolServers
 from toolkit.kit import Toolkit
 
 

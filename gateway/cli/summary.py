@@ -11,7 +11,8 @@ from gateway.auth.teams import Team, Teams
 from gateway.cli.output import flatten
 from gateway.config.schema import Config
 from gateway.tools.pins import Pins
-from gateway.tools.servers import ToolServer, ToolServers
+from gateway.tools.server import ToolServer
+from gateway.tools.servers import ToolServers
 from gateway.upstream.http import ConnectionPool
 from gateway.upstream.router import ModelRouter
 from gateway.verdicts import describe_rule

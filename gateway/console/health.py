@@ -11,7 +11,8 @@ from pydantic import BaseModel, Field
 from gateway.api.admin.dependencies import CurrentService, Item
 from gateway.service import Service
 from gateway.tools.pins import difference
-from gateway.tools.servers import ToolServer, ToolServers
+from gateway.tools.server import ToolServer
+from gateway.tools.servers import ToolServers
 from gateway.upstream.deployments import Deployment
 from gateway.usage.prices import ModelPrice
 from toolkit.caller import Caller

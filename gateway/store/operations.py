@@ -188,12 +188,6 @@ ReadKept = Callable[[], Coroutine[Any, Any, WriteRecords]]
 
 
 @dataclass(slots=True)
-class GetRecords(Operation[dict[str, str | None]]):
-    collection: str
-    keys: Sequence[str]
-
-
-@dataclass(slots=True)
 class ScanRecords(Operation[tuple[str | None, dict[str, str]]]):
     """Read a page of a collection. Returns the next page's cursor (None when done) and the records."""
 

@@ -8,7 +8,6 @@ from typing import Any
 import orjson
 
 from gateway.store.operations import (
-    GetRecords,
     ReadRecordChanges,
     Revision,
     ScanRecords,
@@ -29,10 +28,6 @@ class Records:
         self._store = store
         self.collection = _checked(collection)
 
-    async def get(self, key: str) -> Record | None:
-        found = await self._store.run(GetRecords(self.collection, [_checked(key)]))
-        return _loads(found.get(key))
-
     async def all(self) -> dict[str, Record]:
         """Read the whole collection, in pages so that other operations get their turn."""
         records: dict[str, Record] = {}
@@ -42,16 +37,6 @@ class Records:
             records.update((key, orjson.loads(text)) for key, text in page.items())
             if cursor is None:
                 return records
-
-    async def put(self, key: str, record: Record) -> None:
-        await self.write({key: record})
-
-    async def create(self, key: str, record: Record) -> bool:
-        """Write the record unless the key has one, and return whether it was written."""
-        return await self.write({key: record}, expected={key: None})
-
-    async def delete(self, key: str) -> None:
-        await self.write({key: None})
 
     async def write(
         self, changes: Mapping[str, Record | None], *, expected: Mapping[str, Record | None] | None = None

@@ -16,15 +16,14 @@ from typing import Any, TypeVar
 
 from gateway.store import operations as op
 from gateway.store.redis import (
-    ENTRY_PREFIX,
     FORMAT_KEY,
-    SHARES_PREFIX,
     RedisBackend,
     check_format,
     command_for,
     unquoted,
 )
 from gateway.store.redis_connection import Command, RedisConnection
+from gateway.store.redis_scripts import ENTRY_PREFIX, SHARES_PREFIX
 from gateway.store.store import MAX_VALUE_BYTES
 
 Item = TypeVar("Item")

@@ -27,7 +27,6 @@ _READS = (
     op.ReadCounters,
     op.ReadUsage,
     op.ScanAuditLog,
-    op.GetRecords,
     op.ScanRecords,
     op.ReadRecordChanges,
     op.ReadSpace,
@@ -131,7 +130,6 @@ class Database:
             op.ReadUsage: self._read_usage,
             op.ScanAuditLog: self._scan_audit_log,
             op.WriteRecords: self._write_records,
-            op.GetRecords: self._get_records,
             op.ScanRecords: self._scan_records,
             op.ReadRecordChanges: self._read_record_changes,
             op.ReadSpace: self._read_space,
@@ -372,7 +370,7 @@ class Database:
 
     def _write_records(self, write: op.WriteRecords) -> bool:
         collection, changes = write.collection, _json(write.changes)
-        if self._get_records(op.GetRecords(collection, list(write.expected))) != write.expected:
+        if self._get_records(collection, list(write.expected)) != write.expected:
             return False
         self._write(
             "REPLACE INTO records SELECT ?, key, value FROM json_each(?) WHERE value IS NOT NULL",
@@ -392,10 +390,10 @@ class Database:
         self._write("DELETE FROM revisions WHERE collection = ? AND number <= ?", collection, oldest)
         return True
 
-    def _get_records(self, get: op.GetRecords) -> dict[str, str | None]:
+    def _get_records(self, collection: str, keys: list[str]) -> dict[str, str | None]:
         sql = """SELECT json_group_object(wanted.value, records.value) FROM json_each(?) AS wanted
             LEFT JOIN records ON collection = ? AND records.key = wanted.value"""
-        found: dict[str, str | None] = orjson.loads(self._scalar(sql, _json(get.keys), get.collection))
+        found: dict[str, str | None] = orjson.loads(self._scalar(sql, _json(keys), collection))
         return found
 
     def _scan_records(self, scan: op.ScanRecords) -> tuple[str | None, dict[str, str]]:
@@ -417,7 +415,7 @@ class Database:
         if not rows or op.Revision(*rows[0][:2]) != read.since:
             return latest, None
         keys = {key for _, _, written in rows[1:] for key in written}
-        return latest, self._get_records(op.GetRecords(read.collection, list(keys)))
+        return latest, self._get_records(read.collection, list(keys))
 
     def _latest_revision(self, collection: str) -> op.Revision:
         sql = "SELECT number, stamp FROM revisions WHERE collection = ? ORDER BY number DESC LIMIT 1"

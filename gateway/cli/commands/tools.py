@@ -14,7 +14,8 @@ if TYPE_CHECKING:
 
     from gateway.config.schema import Config
     from gateway.tools.pins import Pins
-    from gateway.tools.servers import ToolServer, ToolServers
+    from gateway.tools.server import ToolServer
+    from gateway.tools.servers import ToolServers
 
 command = typer.Typer()
 

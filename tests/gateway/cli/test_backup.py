@@ -39,7 +39,7 @@ async def fill(store, number):
     usage = [UsageCounts(period, 600, {"requests": number}) for period in ("2020-01-01", "2100-01-01")]
     await store.run(WriteLedger("writer", number, usage, {"team": [(now, f"line {number}")]}, 10, 600))
     await store.run(TryCharges([[Charge("spend", "month", now + 600, number)]], now))
-    await Records(store, "keys").put(f"key {number}", {})
+    await Records(store, "keys").write({f"key {number}": {}})
     await store.put("a: team\ud800", f"turn:{number}", bytes(range(256)) * 5000, 600)
 
 

@@ -17,7 +17,7 @@ async def test_the_store_follows_a_failover(tmp_path, connect, dead_address, is_
         await until(lambda: replica.client().info()["master_link_status"] == "up")
         with running(SentinelServer(tmp_path, master)) as sentinel:
             store = await connect(f"redis+sentinel://{dead_address},127.0.0.1:{sentinel.port}/main")
-            await Records(store, "keys").put("before", {})
+            await Records(store, "keys").write({"before": {}})
             await until(lambda: replica.client().exists("seekgate:records:keys"))
             watcher = sentinel.client()
             await until(lambda: [r for r in watcher.sentinel_slaves("main") if r.get("master-port")])
@@ -29,7 +29,7 @@ async def test_the_store_follows_a_failover(tmp_path, connect, dead_address, is_
                 return replica.client().exists("seekgate:entry:team:after")
 
             await until(writes_reach_the_new_master)
-            assert await Records(store, "keys").get("before") == {}
+            assert await Records(store, "keys").all() == {"before": {}}
             if is_planned:  # The store did not wait for an error from the old master.
                 assert master.client().info()["role"] == "master"
 
@@ -53,7 +53,7 @@ async def test_the_master_serves_on_without_its_sentinels(tmp_path, redis_server
         store = await connect(f"redis+sentinel://127.0.0.1:{sentinel.port}/main")
         misnamed = await connect(f"redis+sentinel://127.0.0.1:{sentinel.port}/mane")
     assert "no Sentinel names a master called mane" in misnamed.problem
-    assert await Records(store, "keys").create("key", {})
+    assert await Records(store, "keys").write({"key": {}}, expected={"key": None})
 
 
 @pytest.mark.parametrize("rest", ["127.0.0.1:26379", ":hunter2@/main", ":hunter2@127.0.0.1/main/x"])

@@ -42,7 +42,7 @@ async def kept(store, team, count=60):
 
 
 async def write_durable_data(store):
-    await Records(store, "keys").put("key", {"team": "sales"})
+    await Records(store, "keys").write({"key": {"team": "sales"}})
     await store.run(TryCharges([[Charge("spend", "month", time.time() + 60, 7)]], time.time()))
     await store.run(WriteLedger("writer", 1, [UsageCounts("day", 60, {"requests": 3})], {}, 10, 600))
     await store.put("support", "approval", b"1", 60)
@@ -50,7 +50,7 @@ async def write_durable_data(store):
 
 async def assert_durable_data_is_whole(store):
     assert await store.run(Take("support", "approval"))
-    assert await Records(store, "keys").get("key") == {"team": "sales"}
+    assert await Records(store, "keys").all() == {"key": {"team": "sales"}}
     assert current_total((await store.run(ReadCounters(["spend"])))[0], time.time()) == 7
     assert await store.run(ReadUsage("day")) == {"requests": 3}
 

@@ -80,7 +80,7 @@ async def test_stored_responses_are_read_and_continued(old_url, start, model):
 
 async def test_it_takes_records_and_can_be_purged(old_url, connect):
     store = await connect(old_url)
-    assert await Records(store, "keys").create("key", {})
+    assert await Records(store, "keys").write({"key": {}}, expected={"key": None})
     assert await store.purge("support") >= 4  # a turn, two responses and an audit record
     assert (await store.run(ReadSpace())).shares.get("support", Share(0, 0)).size == 0
 
