@@ -47,6 +47,7 @@ class Watch:
         self._watchdog = watchdog
         self._alarm = alarm
         self._work = cast("asyncio.Task[Any]", asyncio.current_task())
+        self._earlier_cancellations = self._work.cancelling()
         self._waiting: asyncio.Task[None] | None = None
         self._error: Exception | None = None
 
@@ -59,13 +60,21 @@ class Watch:
             return
         self._waiting.cancel()
         self._waiting = None  # its traceback leads back here, and only a collection would free both
-        # A cancellation from elsewhere, as at shutdown, stays one.
-        if self._error and not self._work.uncancel() and kind is asyncio.CancelledError:
-            raise self._error from None
+        if not self._error:
+            return
+        try:
+            # A cancellation from elsewhere, as at shutdown, stays one.
+            if self._work.uncancel() <= self._earlier_cancellations and kind is asyncio.CancelledError:
+                raise self._error from None
+        finally:
+            self._error = None  # for the same reason, and this traceback holds the whole request
 
     def start_alarm(self) -> None:
         self._waiting = asyncio.create_task(self._interrupt())
 
     async def _interrupt(self) -> None:
-        self._error = await self._alarm()
+        try:
+            self._error = await self._alarm()
+        except Exception as failure:  # otherwise the work would go on unwatched, and nothing would say why
+            self._error = failure
         self._work.cancel()
