@@ -21,7 +21,7 @@ _PLAIN_EVENT = re.compile(rb"^(?:event: (?!error)[\w.]++\n)?data: (\{.*+)\n\n", 
 _TICK_SECONDS = 0.025
 _BUSY_STREAMS = 8
 _FIRST_EVENTS = 10
-"""No stream is held up before its first token. One in an unknown form is taken to be among these."""
+"""No stream is held up before its first visible text. If none is recognised, the wait ends after these."""
 _TEXT_DELTA = re.compile(
     rb"""([^\[]*?(?:\[[^\[]*?)?  # a second list, such as of logprobs, would belong to one chunk alone
         "(?:delta":\ ?\{(?:"role":\ ?"assistant",\ ?)?"(?:content|reasoning_content|reasoning)
@@ -155,7 +155,7 @@ class PacedStream:
     def _joined(self, events: list[bytes]) -> list[bytes]:
         """Make one event of each run of text deltas that differ in nothing but their text and padding."""
         joined: list[bytes] = []
-        (head, tail), run = self._frame, None
+        (head, tail), run = self._frame, None  # `run` is the text of the last event, if more may join it
         for event in events:
             text, _, ending = event[len(head) :].partition(tail)
             is_alike = event.startswith(head) and (ending == b"}" or _ENDING.match(ending))
@@ -175,7 +175,10 @@ class PacedStream:
 
 
 def _text_delta(event: bytes) -> re.Match[bytes] | None:
-    return _TEXT_DELTA.fullmatch(event) if len(event) < _LONGEST_JOINED else None
+    """Match a short event that holds one text and nothing else to add up, such as a second choice."""
+    if len(event) >= _LONGEST_JOINED or event.count(b'"delta"') > 1:
+        return None
+    return _TEXT_DELTA.fullmatch(event)
 
 
 def _shows_text(event: bytes) -> bool:

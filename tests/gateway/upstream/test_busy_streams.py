@@ -76,6 +76,14 @@ async def test_chunks_with_logprobs_stay_apart(busy, model):
     assert (await busy.stream(logprobs=True)).deltas("content") == ["a"] * 50
 
 
+async def test_chunks_with_several_choices_lose_no_text(busy, model):
+    each = chunk(content="0")
+    each["choices"].append(each["choices"][0] | {"index": 1})
+    model.script(streams(burst([each] * 20), chunk("stop"), DONE))
+    choices = [choice for event in (await busy.stream(n=2)).events for choice in event["choices"]]
+    assert "".join(each["delta"].get("content") or "" for each in choices if each["index"]) == "0" * 20
+
+
 async def test_fragments_of_a_call_that_are_alike_all_arrive(busy, model):
     digit = chunk(content="", tool_calls=[{"index": 0, "function": {"arguments": "0"}}])
     call = [fragment(0, "a", "pay", arguments='{"n": 1'), *[digit] * 12, fragment(0, arguments="}")]
