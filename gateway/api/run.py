@@ -15,6 +15,7 @@ _TOOLS_HEADER = "X-Seekgate-Tools"
 USUAL_FIELDS = frozenset(
     {"model", "messages", "stream", "stream_options", "temperature", "max_tokens", "user"}
 )
+"""A chat request with only these skips the checks of all others, so none may name a tool or a fallback."""
 _SUFFIXES = ("online", "offline")
 
 

@@ -94,16 +94,15 @@ class Metrics:
         )
 
     def flush(self) -> None:
+        """Take each figure out as it is passed on, so that a failure midway counts nothing twice."""
         for metric, sums in self._sums.items():
-            for labels, amount in sums.items():
-                _series(metric, labels).inc(amount)
-            sums.clear()
+            for labels in list(sums):
+                _series(metric, labels).inc(sums.pop(labels))
         for histogram, samples in self._samples.items():
-            for labels, values in samples.items():
+            for labels in list(samples):
                 observe = _series(histogram, labels).observe
-                for value in values:
+                for value in samples.pop(labels):
                     observe(value)
-            samples.clear()
 
     def render(self, store_up: bool, config_ok: bool) -> bytes:
         """Return all workers' metrics in Prometheus's text format. This blocks while it reads their files."""

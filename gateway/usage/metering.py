@@ -127,8 +127,8 @@ class Metering:
 
     async def _tick(self) -> None:
         self._telemetry.limiter.tick()
-        self._telemetry.metrics.flush()
         self._telemetry.flush_log()
+        self._telemetry.metrics.flush()  # last, since its files can fail
 
     async def _write_ledger(self) -> None:
         async with self._flushing:

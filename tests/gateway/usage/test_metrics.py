@@ -3,6 +3,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from gateway.errors import ApiError
 from gateway.limits.settings import LimitSettings
+from gateway.telemetry.metrics import Metrics
 from gateway.usage.tokens import TokenUsage
 
 
@@ -47,3 +48,13 @@ async def test_names_from_clients_stay_text_and_cannot_multiply_labels(sqlite_ur
     tokens = await scrape(metering, "tokens_total")
     assert (tokens["input", odd, "support"], tokens["input", "local", "sales"]) == (1, 1)
     assert tokens["input", "(other)", "support"] == 151
+
+
+def test_a_flush_that_fails_counts_nothing_twice_and_does_not_stop_the_next():
+    metrics = Metrics()
+    metrics.spend_dollars["a", "brave"] += 1
+    metrics.spend_dollars["b", "brave"] -= 1  # which a counter refuses
+    with pytest.raises(ValueError, match="non-negative"):
+        metrics.flush()
+    metrics.flush()
+    assert b'seekgate_spend_dollars_total{provider="brave",team="a"} 1.0' in metrics.render(True, True)
