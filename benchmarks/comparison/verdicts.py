@@ -35,9 +35,10 @@ _RATIOS: Mapping[tuple[str, str], Mapping[str, Target | None]] = {
     ("messages-native", "litellm-rust"): {
         "short": at_most(0.5),
         "history": at_most(1),
-        "stream": None,
+        "stream": at_most(1),
         **_UNJUDGED,
     },
+    **{(name, "litellm-rust"): {"stream": at_most(1)} for name in ("seekgate", "messages", "responses")},
 }
 _LIMITS = {"SQLite": ("sqlite-limits", "seekgate"), "Redis": ("redis-limits", "redis")}
 
