@@ -72,7 +72,7 @@ class ConfigFile:
         """Hash the text and the files that it reads, so that a rotated secret counts as an edit."""
         names = [name for name, _ in _VARIABLE.findall(self.text) if name.startswith(FILE_PREFIX)]
         secrets = [_read_secret(name, self.path.parent) for name in names]
-        return hashlib.sha256(json.dumps([self.text, secrets]).encode()).hexdigest()
+        return hashlib.sha256((json.dumps(secrets) + self.text).encode(errors="surrogatepass")).hexdigest()
 
     def parse(self) -> yaml.Node | None:
         """Parse the text into YAML nodes. Scalars stay strings until their setting's type converts them."""

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -51,6 +52,7 @@ class Metrics:
         self._registry = CollectorRegistry()
         self._sums: dict[Counter | Gauge, dict[_Labels, float]] = {}
         self._samples: dict[Histogram, dict[_Labels, list[float]]] = {}
+        self._series = cache(_series)
         shared: dict[str, Any] = {"namespace": "seekgate", "registry": self._registry}
 
         def counter(name: str, about: str, labels: list[str]) -> dict[_Labels, float]:
@@ -97,10 +99,10 @@ class Metrics:
         """Take each figure out as it is passed on, so that a failure midway counts nothing twice."""
         for metric, sums in self._sums.items():
             for labels in list(sums):
-                _series(metric, labels).inc(sums.pop(labels))
+                self._series(metric, labels).inc(sums.pop(labels))
         for histogram, samples in self._samples.items():
             for labels in list(samples):
-                observe = _series(histogram, labels).observe
+                observe = self._series(histogram, labels).observe
                 for value in samples.pop(labels):
                     observe(value)
 

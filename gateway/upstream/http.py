@@ -19,6 +19,8 @@ from toolkit.network import proxy_for, ssl_context
 _SLACK_SECONDS = 0.05
 """The time, beyond the network's, that it may take both ends to notice a closed connection."""
 _LONGEST_ROUND_TRIP_SECONDS = 0.3
+_IDLE_SECONDS = 55
+"""A chat's next turn then needs no TLS handshake. Many load balancers drop a connection after a minute."""
 
 _stale_until: ContextVar[float] = ContextVar("stale_until")
 """Until this time, a drop means that the server had closed the connection before the request reached it."""
@@ -62,7 +64,9 @@ class _Connector(aiohttp.TCPConnector):
     """
 
     def __init__(self, *, force_close: bool) -> None:
-        super().__init__(limit=0, force_close=force_close)
+        super().__init__(
+            limit=0, force_close=force_close, keepalive_timeout=None if force_close else _IDLE_SECONDS
+        )
         self._round_trips: WeakKeyDictionary[Any, float] = WeakKeyDictionary()
 
     async def connect(

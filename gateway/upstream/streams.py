@@ -4,6 +4,7 @@ A busy worker gathers the chunks of its fast streams, since waking for each one 
 """
 
 import asyncio
+import math
 import re
 import time
 from codecs import BOM_UTF8
@@ -18,7 +19,7 @@ ERROR_MARK = b"error:"
 """The reader puts this before the data of an event that the stream marked as an error."""
 _PLAIN_EVENT = re.compile(rb"^(?:event: (?!error)[\w.]++\n)?data: (\{.*+)\n\n", re.MULTILINE)
 
-_TICK_SECONDS = 0.025
+_TICK_SECONDS = 0.027
 _BUSY_STREAMS = 8
 _FIRST_EVENTS = 10
 """No stream is held up before its first visible text. If none is recognised, the wait ends after these."""
@@ -99,16 +100,19 @@ class Pacer:
     def __init__(self) -> None:
         self.streams = 0
         self._paused: list[asyncio.Transport] = []
+        self._ticked_at = -math.inf
 
     def pause(self, transport: asyncio.Transport) -> None:
         """Leave what arrives in the socket until the next tick."""
         if not self._paused:
-            asyncio.get_running_loop().call_later(_TICK_SECONDS, self._tick)
+            # The time that the last tick's chunks took counts, so that a slow machine delays them no more.
+            left = self._ticked_at + _TICK_SECONDS - time.monotonic()
+            asyncio.get_running_loop().call_later(left if left > 0 else _TICK_SECONDS, self._tick)
         self._paused.append(transport)
         transport.pause_reading()
 
     def _tick(self) -> None:
-        paused, self._paused = self._paused, []
+        paused, self._paused, self._ticked_at = self._paused, [], time.monotonic()
         for transport in paused:
             if not transport.is_closing():
                 transport.resume_reading()
