@@ -111,12 +111,12 @@ class HttpRequest:
     def client_request_id(self) -> str | None:
         """The client's own id for this request, or both if it sent two."""
         sent = self._header_values(_REQUEST_ID_HEADERS)
-        return ", ".join(dict.fromkeys(filter(None, sent))) if sent else None
+        return ", ".join(dict.fromkeys(sent)) if sent else None
 
-    def _header_values(self, names: Sequence[bytes]) -> list[str | None]:
+    def _header_values(self, names: Sequence[bytes]) -> list[str]:
         if self.headers.keys().isdisjoint(names):
             return []
-        return [self.header(name.decode()) for name in names]
+        return [value for name in names if (value := self.header(name.decode()))]
 
     @property
     def deployment(self) -> str | None:

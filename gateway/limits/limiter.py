@@ -64,7 +64,6 @@ class LimitRule(NamedTuple):
     counter: str
     limit: int
     amount: int
-    team: str
     user: str | None
     """This is None for a limit of the whole team."""
 
@@ -76,7 +75,7 @@ class LimitRule(NamedTuple):
 
 
 def rules_for(
-    wanted: tuple[tuple[LimitName, int], ...], limits: LimitSettings, team: str, user: str | None
+    wanted: tuple[tuple[LimitName, int], ...], limits: LimitSettings, scope: str, user: str | None
 ) -> list[LimitRule]:
     rules = []
     for quota, who in ((limits, None), (limits.per_user if user else None, user)):
@@ -84,7 +83,7 @@ def rules_for(
             limit = getattr(quota, name)
             if limit is not None:
                 limit = round(limit * MICROS) if name in SPEND_LIMITS else limit
-                rules.append(LimitRule(name, counter_key(name, team, who), limit, amount, team, who))
+                rules.append(LimitRule(name, counter_key(name, scope, who), limit, amount, who))
     return rules
 
 
@@ -114,8 +113,6 @@ Claim = asyncio.Future[LimitReached | None]
 
 class Limiter:
     def __init__(self, store: Store, clock: Callable[[], float]) -> None:
-        self.scopes: dict[str, str] = {}
-        """By team name, the scope that its counts go to. It is the name itself unless this has another."""
         self._store = store
         self._clock = clock
         self._worker = uuid4().hex[:12]
@@ -143,9 +140,9 @@ class Limiter:
             self._slot_changed(counter)
             self.send_soon()
 
-    def add_usage(self, name: LimitName, team: str, user: str | None, amount: int) -> None:
+    def add_usage(self, name: LimitName, scope: str, user: str | None, amount: int) -> None:
         """Count usage that has already happened. It is sent with the next sync."""
-        self._pending_usage[name, self.scopes.get(team, team), user] += amount
+        self._pending_usage[name, scope, user] += amount
 
     def tick(self) -> None:
         now = self._clock()
@@ -232,9 +229,7 @@ class Limiter:
             self._unreported_slots.add(counter)
 
     def _charge(self, rule: LimitRule, now: float) -> Charge:
-        scope = self.scopes.get(rule.team, rule.team)
-        counter = rule.counter if scope == rule.team else counter_key(rule.name, scope, rule.user)
-        return Charge(counter, *current_bucket(rule.name, now, self._worker), rule.amount, rule.limit)
+        return Charge(rule.counter, *current_bucket(rule.name, now, self._worker), rule.amount, rule.limit)
 
     def _slot_charge(self, counter: str, now: float) -> Charge:
         lease = current_bucket("concurrent_requests", now, self._worker)

@@ -33,6 +33,7 @@ class RequestMeter:
         self,
         telemetry: Telemetry,
         team: str,
+        scope: str,
         limits: LimitSettings,
         user: str | None,
         endpoint: str,
@@ -59,6 +60,7 @@ class RequestMeter:
         """It is given each round, failover, refusal and approval, in the form of the audit records."""
         self._telemetry = telemetry
         self._team = team
+        self._scope = scope
         self._limits = limits
         self.user = user or None
         self._user_name = user and telemetry.scrubber.name(user)
@@ -155,7 +157,7 @@ class RequestMeter:
             self.record_refusal(name, reached.rule.message(), kind="limit", is_gateway_tool=True)
             return f"{reached.rule.message()}."
         if self._limits.tool_calls_per_day is None:
-            self._telemetry.limiter.add_usage("tool_calls_per_day", self._team, None, 1)
+            self._telemetry.limiter.add_usage("tool_calls_per_day", self._scope, None, 1)
         return None
 
     def record_tool_call(
@@ -288,7 +290,7 @@ class RequestMeter:
             self.on_step({"kind": kind, **fields})
 
     def _rules(self, wanted: tuple[tuple[LimitName, int], ...]) -> list[LimitRule]:
-        return rules_for(wanted, self._limits, self._team, self.user)
+        return rules_for(wanted, self._limits, self._scope, self.user)
 
     def _counts(self, model: str, tool: str = "", provider: str = "") -> dict[str, int]:
         return self._telemetry.ledger.usage[
@@ -298,9 +300,9 @@ class RequestMeter:
     def _add_usage(self, name: LimitName, amount: int) -> None:
         """Count usage, even for an unlimited team, so that a limit added later starts from the true total."""
         limiter, per_user = self._telemetry.limiter, self._limits.per_user
-        limiter.add_usage(name, self._team, None, amount)
+        limiter.add_usage(name, self._scope, None, amount)
         if self.user and per_user and getattr(per_user, name) is not None:
-            limiter.add_usage(name, self._team, self.user, amount)
+            limiter.add_usage(name, self._scope, self.user, amount)
             limiter.send_soon()
         elif getattr(self._limits, name) is not None:
             limiter.send_soon()

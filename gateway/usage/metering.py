@@ -83,10 +83,9 @@ class Metering:
         `endpoint` and `request_id` are not scrubbed, so they must never come from a client.
         """
         current_request_id.set(request_id)
-        self._telemetry.limiter.scopes[team] = scope or team
         trace = self._traces.begin(endpoint, traceparent) if self._traces else None
         ids = self._telemetry.request_ids(request_id, client_request_id)
-        meter = RequestMeter(self._telemetry, team, limits, user, endpoint, ids, trace, key_id)
+        meter = RequestMeter(self._telemetry, team, scope or team, limits, user, endpoint, ids, trace, key_id)
         await meter.enter()
         return meter
 

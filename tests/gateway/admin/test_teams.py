@@ -5,8 +5,8 @@ import pytest
 
 from gateway.config.problems import ConfigError
 from tests.gateway.admin.conftest import ADMIN_KEY, STANDARD, Admin, bearer
-from tests.support.gateway import QUESTION, as_sent_back, user
-from tests.support.model import calls, says, search
+from tests.support.gateway import QUESTION, as_sent_back, eventually, user
+from tests.support.model import after, calls, says, search
 from tests.support.tools import EXTRACT, SEARCH
 
 
@@ -73,6 +73,18 @@ async def test_a_deleted_teams_counts_do_not_pass_on_with_its_name(admin, gatewa
     await respond(gateway, model, (await admin.team_with_key(limits=limits))["key"])
     await respond(gateway, model, key := await reuse_name(limits))
     assert (await gateway.post(headers=bearer(key), user="ann")).status_code == 429
+
+
+async def test_a_request_that_outlives_its_team_is_not_charged_to_the_next(admin, gateway, model, reuse_name):
+    old, gate = bearer((await admin.team_with_key())["key"]), asyncio.Event()
+    model.script(after(gate, says("Hello.")))
+    running = asyncio.create_task(gateway.ask(headers=old))
+    await eventually(lambda: model.requests)
+    key = await reuse_name({"tokens_per_day": 1})
+    await gateway.http.get("/v1/responses/unknown", headers=bearer(key))  # admitted, and uses no tokens
+    gate.set()
+    await running
+    await respond(gateway, model, key)
 
 
 async def test_a_purge_erases_the_data_of_every_team_that_had_the_name(admin, gateway, model, reuse_name):
