@@ -163,7 +163,7 @@ class ModelCaller:
         if (native := builder.translation.native) and not is_hidden:
             passthrough = Passthrough(native.headers, resolved.hides, output.forward)
         # Text that is held back would be parted from its logprobs, or from the events that frame it.
-        recovers_calls = stage is not Stage.LOOKUP and not (wire.get("logprobs") or passthrough)
+        recovers_calls = stage is not Stage.LOOKUP and not (resolved.body.get("logprobs") or passthrough)
         declared = {*resolved.client_tools, *resolved.server_tools}
         reply = ModelReply(
             declared,
