@@ -27,11 +27,10 @@ class Contender:
 
 @contextlib.contextmanager
 def _seekgate(
-    folder: Path, stub_url: str, *, limits: bool = False, redis: bool = False, claude: bool = False
+    folder: Path, stub_url: str, *, limits: bool = False, redis: bool = False, **model: str
 ) -> Iterator[list[Server]]:
     config = servers.stub_config(stub_url, {"limits": servers.UNREACHED_LIMITS} if limits else None)
-    if claude:
-        config["models"][MODEL] |= {"api": "anthropic", "model": "claude-opus-5-5"}
+    config["models"][MODEL] |= model
     with contextlib.ExitStack() as stack:
         stores = [stack.enter_context(servers.redis(folder))] if redis else []
         if stores:
@@ -64,10 +63,16 @@ CONTENDERS = {
         "Seekgate on /v1/responses, with store: false", _seekgate, Manner(RESPONSES, {"store": False})
     ),
     "responses-stored": Contender("the same, keeping each response", _seekgate, Manner(RESPONSES)),
+    "responses-native": Contender(
+        "with store: false, to a Responses upstream",
+        partial(_seekgate, api="responses"),
+        Manner(RESPONSES, {"store": False}),
+        searches=False,
+    ),
     "messages": Contender("Seekgate on /v1/messages", _seekgate, Manner(MESSAGES)),
     "messages-native": Contender(
         "the same, to an Anthropic upstream",
-        partial(_seekgate, claude=True),
+        partial(_seekgate, api="anthropic", model="claude-opus-5-5"),
         Manner(MESSAGES),
         searches=False,
     ),

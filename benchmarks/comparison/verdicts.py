@@ -30,7 +30,10 @@ _RATIOS: Mapping[tuple[str, str], Mapping[str, Target | None]] = {
         IDLE_MEMORY: at_least(4),
         START_UP: at_least(10),
     },
-    **{(name, "seekgate"): _AS_CHAT for name in ("responses", "responses-stored", "messages")},
+    **{
+        (name, "seekgate"): _AS_CHAT
+        for name in ("responses", "responses-stored", "responses-native", "messages")
+    },
     ("messages-native", "seekgate"): dict.fromkeys(("short", "history", "stream", "agent"), at_most(1)),
     ("messages-native", "litellm-rust"): {
         "short": at_most(0.5),
@@ -38,7 +41,10 @@ _RATIOS: Mapping[tuple[str, str], Mapping[str, Target | None]] = {
         "stream": at_most(1),
         **_UNJUDGED,
     },
-    **{(name, "litellm-rust"): {"stream": at_most(1)} for name in ("seekgate", "messages", "responses")},
+    **{
+        (name, "litellm-rust"): {"stream": at_most(1)}
+        for name in ("seekgate", "messages", "responses", "responses-native")
+    },
 }
 _LIMITS = {"SQLite": ("sqlite-limits", "seekgate"), "Redis": ("redis-limits", "redis")}
 

@@ -1,4 +1,4 @@
-"""One server that plays the model (OpenAI's and Anthropic's formats), SearXNG and a web site.
+"""One server that plays the model (in all three APIs), SearXNG and a web site.
 
 `GET /counts` gives the requests served so far, and `GET /last` the latest body that the model received.
 """
@@ -8,6 +8,7 @@ import sys
 from collections import Counter
 from collections.abc import Iterable
 from functools import cache
+from itertools import count
 from typing import Any
 
 import orjson
@@ -34,6 +35,7 @@ class Stub:
         app = web.Application(client_max_size=64 << 20)
         app.router.add_post("/v1/chat/completions", self._chat)
         app.router.add_post("/v1/messages", self._messages)
+        app.router.add_post("/v1/responses", self._responses)
         app.router.add_post("/v1/{endpoint:embeddings|moderations|audio/.+|images/.+}", self._relayed)
         app.router.add_get("/pages/{sections}/{id}", self._page)
         app.router.add_route("*", "/search", self._search)
@@ -74,8 +76,10 @@ class Stub:
         self._counts["model"] += 1
         self._last = await request.read()
         body = orjson.loads(self._last)
-        messages = body["messages"]
-        questions = [each["content"] for each in messages if each["role"] == "user" and not _is_result(each)]
+        messages = _turns(body)
+        questions = [
+            each["content"] for each in messages if each.get("role") == "user" and not _is_result(each)
+        ]
         ticket = _ticket(str(questions[-1]))
         urls = list(set(texts.URL.findall(str(_tool_result(body) or ""))))
         earlier_results = sum(map(_is_result, messages[:-1]))
@@ -121,6 +125,37 @@ class Stub:
         closing = _event("content_block_stop", index=0) + _event("message_delta", delta=ending, usage=usage)
         return await _stream(request, opening, deltas, closing + _event("message_stop"), ticket.pause_ms)
 
+    async def _responses(self, request: web.Request) -> web.StreamResponse:
+        body, ticket, pieces = await self._receive(request)
+        usage = {"input_tokens": (request.content_length or 0) // 4, "output_tokens": len(pieces)}
+        part = {"type": "output_text", "text": "".join(pieces), "annotations": []}
+        item = {
+            "id": "msg_stub",
+            "type": "message",
+            "role": "assistant",
+            "status": "completed",
+            "content": [part],
+        }
+        head = {"id": "resp_stub", "object": "response", "model": MODEL}
+        whole = {**head, "status": "completed", "output": [item], "usage": usage}
+        if not body.get("stream"):
+            return _json(whole)
+        numbers, place = count(), {"item_id": item["id"], "output_index": 0, "content_index": 0}
+
+        def event(kind: str, **fields: object) -> bytes:
+            return _event(f"response.{kind}", sequence_number=next(numbers), **fields)
+
+        opening = event("created", response={**head, "status": "in_progress", "output": []})
+        opening += event(
+            "output_item.added", output_index=0, item={**item, "status": "in_progress", "content": []}
+        )
+        opening += event("content_part.added", **place, part={**part, "text": ""})
+        deltas = [event("output_text.delta", **place, delta=piece, logprobs=[]) for piece in pieces]
+        closing = event("output_text.done", **place, text=part["text"], logprobs=[])
+        closing += event("content_part.done", **place, part=part)
+        closing += event("output_item.done", output_index=0, item=item) + event("completed", response=whole)
+        return await _stream(request, opening, deltas, closing, ticket.pause_ms)
+
 
 def relayed_reply(ticket: Ticket, chars_received: int) -> bytes:
     """As long as the ticket's answer would be. A gateway passes such replies on, whatever their shape."""
@@ -135,14 +170,20 @@ def _ticket(text: str) -> Ticket:
     return ticket
 
 
+def _turns(body: Json) -> Any:
+    return body["input"] if "input" in body else body["messages"]
+
+
 def _is_result(message: Json) -> bool:
+    if "role" not in message:
+        return bool(message["type"] == "function_call_output")
     content = message.get("content")
     return message["role"] == "tool" or (isinstance(content, list) and "tool_use_id" in content[0])
 
 
 def _tool_result(body: Json) -> Any:
-    last = body["messages"][-1]
-    return last["content"] if last["role"] == "tool" else None
+    last = _turns(body)[-1]
+    return last["content"] if last.get("role") == "tool" else None
 
 
 def _tool_call(body: Json, ticket: Ticket) -> Json:

@@ -23,15 +23,20 @@ _TICK_SECONDS = 0.027
 _BUSY_STREAMS = 8
 _FIRST_EVENTS = 10
 """No stream is held up before its first visible text. If none is recognised, the wait ends after these."""
+_TEXT = rb'([^"\\]*+(?:\\.[^"\\]*+)*+)'
 _TEXT_DELTA = re.compile(
     rb"""([^\[]*?(?:\[[^\[]*?)?  # a second list, such as of logprobs, would belong to one chunk alone
         "(?:delta":\ ?\{(?:"role":\ ?"assistant",\ ?)?"(?:content|reasoning_content|reasoning)
           |text_delta",\ ?"text
           |thinking_delta",\ ?"thinking)":\ ?")
-        ([^"\\]*+(?:\\.[^"\\]*+)*+)
-        ("\}[^\[]*+)""",
+        %b("\}[^\[]*+)"""
+    % _TEXT,
     re.VERBOSE,
 )
+_RESPONSES_TEXT = b'"response.output_text.delta"'
+_RESPONSES_DELTA = re.compile(rb'((?:[^\[]|\[\])*?"delta": ?")%b("(?:[^\[]|\[\])*+)' % _TEXT)
+_RESPONSES_EXTRAS = re.compile(rb', ?"(?:sequence_number": ?\d++|obfuscation": ?"[^"\\]*+")')
+"""These differ in each delta and stand anywhere in it. The gateway passes on neither."""
 _ENDING = re.compile(rb'(?:, ?"obfuscation": ?"[^"\\]*+")? *+\} *+\Z')
 """OpenAI pads an event with this field, and Anthropic with spaces, to hide the length of its text."""
 _LONGEST_JOINED = 2000
@@ -160,7 +165,8 @@ class PacedStream:
         """Make one event of each run of text deltas that differ in nothing but their text and padding."""
         joined: list[bytes] = []
         (head, tail), run = self._frame, None  # `run` is the text of the last event, if more may join it
-        for event in events:
+        for given in events:
+            event = _RESPONSES_EXTRAS.sub(b"", given) if _RESPONSES_TEXT in given else given
             text, _, ending = event[len(head) :].partition(tail)
             is_alike = event.startswith(head) and (ending == b"}" or _ENDING.match(ending))
             if not is_alike or _QUOTE in text or text.endswith(b"\\"):
@@ -182,7 +188,7 @@ def _text_delta(event: bytes) -> re.Match[bytes] | None:
     """Match a short event that holds one text and nothing else to add up, such as a second choice."""
     if len(event) >= _LONGEST_JOINED or event.count(b'"delta"') > 1:
         return None
-    return _TEXT_DELTA.fullmatch(event)
+    return (_RESPONSES_DELTA if _RESPONSES_TEXT in event else _TEXT_DELTA).fullmatch(event)
 
 
 def _shows_text(event: bytes) -> bool:

@@ -6,6 +6,7 @@ import random
 
 import pytest
 
+from tests.support import responses_server as gpt
 from tests.support.gateway import eventually, function
 from tests.support.model import DONE, chunk, fragment, streams
 
@@ -49,6 +50,47 @@ async def test_a_busy_worker_sends_the_same_text_in_fewer_chunks(busy, model, pa
     for field in ("content", "reasoning_content"):
         assert "".join(reply.deltas(field)) == "".join(text for name, text in sent if name == field)
     assert len(reply.events) < 600
+
+
+def in_one_burst(pieces, sort_keys=False, **fields):
+    """An edit of a Responses stream, which writes each of its texts in these pieces."""
+
+    def edit(events):
+        sent = []
+        for event in events:
+            if event["type"] != "response.output_text.delta":
+                sent.append(event)
+            elif sent[-1]["type"] != event["type"]:
+                sent += [event | {"delta": each, "obfuscation": "x" * len(each), **fields} for each in pieces]
+        lines = (
+            json.dumps(each | {"sequence_number": at}, sort_keys=sort_keys) for at, each in enumerate(sent)
+        )
+        return ["".join(f"data: {line}\n\n" for line in lines).encode()]
+
+    return edit
+
+
+@pytest.mark.parametrize("sort_keys", [False, True])
+async def test_a_responses_upstreams_text_is_joined_within_each_message(upstreams, busy, sort_keys):
+    pieces = ["Snow", *random.Random(1).choices([*PIECES, ',"sequence_number":1'], k=200)]
+    text, upstream = "".join(pieces), upstreams["responses"]
+    upstream.server.script(gpt.says(text, text, edit=in_one_burst(pieces, sort_keys)))
+    events = [
+        each
+        async for each in await busy.openai.responses.create(model=upstream.name, input="Hi", stream=True)
+    ]
+    deltas = [each for each in events if each.type == "response.output_text.delta"]
+    assert ["".join(each.delta for each in deltas if each.output_index == at) for at in (0, 1)] == [text] * 2
+    assert [each.sequence_number for each in events] == list(range(len(events)))
+    assert len(deltas) < 300
+
+
+async def test_a_responses_upstreams_deltas_with_logprobs_stay_apart(upstreams, busy):
+    upstream, edit = upstreams["responses"], in_one_burst("a" * 50, logprobs=[{"token": "a", "logprob": 0}])
+    upstream.server.script(gpt.says("a" * 50, edit=edit))
+    choices = (await busy.stream(model=upstream.name, logprobs=True)).choices
+    sent = [(each["delta"]["content"], each["logprobs"]) for each in choices if each["delta"].get("content")]
+    assert sent == [("a", {"content": [{"token": "a", "logprob": 0}]})] * 50
 
 
 async def test_nothing_is_held_up_before_the_first_word(busy, model, monkeypatch):
