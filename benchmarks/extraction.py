@@ -119,7 +119,7 @@ def cost(html: str, reads: int) -> tuple[float, int]:
     for _ in range(5):
         started = time.process_time()
         for _ in range(reads):
-            gc.disable()  # as in a worker, which collects between pages
+            gc.disable()  # as in a parser worker, which collects between pages
             read_html(html, URL)
             gc.enable()
         times.append((time.process_time() - started) / reads)

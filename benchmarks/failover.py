@@ -171,9 +171,9 @@ async def main() -> None:
         ["Phase", "Searches", "p50 ms", "p95 ms", "Slowest ms", "Calls a search"],
         [
             normal.row("no fault"),
-            onset.row("the first hangs, until it rests"),
+            onset.row("the first hangs, until its cooldown"),
             cooling.row("the first cools down"),
-            cold.row("the first hangs from start-up, until it rests"),
+            cold.row("the first hangs from start-up, until its cooldown"),
         ],
     )
     judged = (

@@ -151,8 +151,10 @@ async def deployment(trial: Trial) -> None:
     stubs = [trial.stub(f"gpu{number}") for number in range(3)]
     gateway = trial.gateway(stubs[0], models={"stub": {"base_url": [f"{each.url}/v1" for each in stubs]}})
     async with trial.load(trial.clients(gateway)):
+        served = (await get_json(trial.session, f"{stubs[2].url}/counts"))["model"]
         killed = time.monotonic()
         await trial.outage(stubs[2])
+    trial.promises[f"It had taken {served} requests"] = served > 0
     failed = [outcome for outcome in trial.outcomes if outcome.error]
     had_begun = all(outcome.kind == "stream" and outcome.began < killed for outcome in failed)
     trial.promises[f"Each of {len(failed)} failures is a stream that had begun"] = had_begun

@@ -2,7 +2,6 @@
 
 import os
 import signal
-import socket
 import subprocess
 import time
 from contextlib import contextmanager, suppress
@@ -10,6 +9,7 @@ from contextlib import contextmanager, suppress
 import httpx
 from playwright.async_api import expect
 
+from benchmarks.harness.processes import free_port
 from compat.snippets import ROOT
 from tests.support.gateway import KEY
 
@@ -32,8 +32,7 @@ OFFLINE = {
 @contextmanager
 def running(folder, exports):
     """Start it with no users or settings, after the shell commands `exports`. Yields its URL."""
-    with socket.create_server(("127.0.0.1", 0)) as reserved:
-        port = reserved.getsockname()[1]
+    port = free_port()
     url, log = f"http://127.0.0.1:{port}", folder / "open-webui.log"
     env = {"PATH": os.environ["PATH"], "SEEKGATE_API_KEY": KEY, "WEBUI_AUTH": "false"} | OFFLINE
     env |= dict.fromkeys(("HOME", "TMPDIR", "DATA_DIR"), str(folder))

@@ -139,6 +139,8 @@ def main() -> None:
     parser.add_argument("corpus", type=Path)
     parser.add_argument("parts", nargs="*", default=_PARTS, help="the default is all three")
     options = parser.parse_args()
+    if unknown := set(options.parts).difference(_PARTS):
+        parser.error(f"there is no part {min(unknown)!r}")
     print_machine()
     questions = list({each.text: each for each in load(options.corpus) if each.is_held_out}.values())
     setups: dict[str, tuple[Json, Behaviour]] = {}

@@ -193,7 +193,7 @@ def test_a_pod_is_not_killed_before_it_has_shut_down(config):
     assert POD["terminationGracePeriodSeconds"] >= pause + config.server.shutdown_seconds + 10
 
 
-def test_the_memory_limit_leaves_room_beside_the_page_readers(config):
+def test_the_memory_limit_leaves_room_beside_the_parser_workers(config):
     limit_mb = int(CONTAINER["resources"]["limits"]["memory"].removesuffix("Gi")) * 1024
     assert limit_mb - config.extract.workers * config.extract.worker_memory_mb >= 1024
 
