@@ -159,7 +159,7 @@ async def test_hosted_search_cannot_slip_upstream_in_another_letter_case(gateway
 
 
 @pytest.mark.parametrize(
-    ("method", "path", "status", "marker"),
+    ("method", "path", "status", "field"),
     [
         ("POST", "/v1/messages/batches", 404, "type"),
         ("GET", "/v1/messages", 405, "type"),
@@ -167,6 +167,6 @@ async def test_hosted_search_cannot_slip_upstream_in_another_letter_case(gateway
         ("GET", "/firecrawl/v2/scrape", 405, "success"),
     ],
 )
-async def test_a_wrong_path_or_method_gets_its_apis_error_shape(gateway, method, path, status, marker):
+async def test_a_wrong_path_or_method_gets_its_apis_error_shape(gateway, method, path, status, field):
     response = await gateway.http.request(method, path)
-    assert (response.status_code, marker in response.json()) == (status, True)
+    assert (response.status_code, field in response.json()) == (status, True)

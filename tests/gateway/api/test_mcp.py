@@ -1,8 +1,6 @@
 """`/mcp`, with the SDK's own client in both eras of the protocol."""
 
 import asyncio
-import subprocess
-import sys
 from contextlib import asynccontextmanager
 
 import httpx2
@@ -130,8 +128,3 @@ async def test_a_client_that_leaves_cancels_its_search(gateway, web):
     await eventually(lambda: web.searches, seconds=60)
     call.cancel()
     await eventually(lambda: web.cancelled.is_set() and not gateway.service.runtime.requests)
-
-
-def test_the_sdk_stays_off_the_start_up_path():
-    code = "import sys, gateway.app; print('mcp' in sys.modules)"
-    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"

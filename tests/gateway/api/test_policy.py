@@ -130,11 +130,17 @@ async def test_a_hosted_tools_size_and_place_reach_the_search(gateway, model, we
 
 
 @pytest.mark.parametrize(
-    ("header", "offered"), [(" WEB_SEARCH_PLUS ", [SEARCH]), ("group:web", [SEARCH, EXTRACT]), ("None", [])]
+    ("header", "offered"),
+    [
+        ("WEB_SEARCH_PLUS", [SEARCH]),
+        ("group:web", [SEARCH, EXTRACT]),
+        ("None", []),
+        (f"web_search_health_plus , {SEARCH}", [SEARCH]),
+    ],
 )
 async def test_a_request_can_narrow_its_tools_but_not_widen_them(gateway, model, header, offered):
     model.script(says("Hi."))
-    await gateway.ask(headers={"X-Seekgate-Tools": header.strip()})
+    await gateway.ask(headers={"X-Seekgate-Tools": header})
     assert model.tool_names() == offered
 
 

@@ -226,7 +226,7 @@ def test_a_written_form_reads_back_part_for_part_whatever_its_names(fields):
 def test_usage_is_found_however_the_reply_is_split_and_never_inside_text(size):
     counts = {"input_tokens": 3, "details": {"text_tokens": 3}}
     reply = json.dumps({"data": "x" * 3000, "usage": counts, "text": '"usage": {"input_tokens": 9}'}).encode()
-    watch = UsageScanner()
+    scanner = UsageScanner()
     for start in range(0, len(reply), size):
-        watch.feed(reply[start : start + size])
-    assert watch.usage == counts
+        scanner.feed(reply[start : start + size])
+    assert scanner.usage == counts

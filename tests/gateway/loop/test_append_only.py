@@ -302,7 +302,8 @@ async def test_a_model_without_function_calling_gets_a_prompt_that_only_grows(
     for lookup in ("SEARCH: oslo", "NONE", "SEARCH: bergen", "NONE"):
         model.plan.append(Round(lookup))
         await app.ask(gateway, "Weather?")
-        today = pass_midnight() if lookup == "SEARCH: oslo" else "2027-03-02"
+        if lookup == "SEARCH: oslo":
+            today = pass_midnight()
     del model.requests[::2]
     assert model.server.refusals == []
     assert model.rewrites() == []

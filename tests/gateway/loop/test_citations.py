@@ -204,7 +204,7 @@ async def test_the_apps_own_numbers_are_left_to_it(gateway, model, documents):
     ("question", "cited"),
     [("Translate: Det regner.[2]", []), ("Tell me more about [2].", [BERGEN]), ("详细说说[2]", [BERGEN])],
 )
-async def test_a_mark_in_the_users_own_text_cites_no_earlier_source(gateway, model, question, cited):
+async def test_a_marker_in_the_users_own_text_cites_no_earlier_source(gateway, model, question, cited):
     model.script(calls(search()), says("Found."), says("It rains.[2]"))
     reply = await gateway.ask([*QUESTION, as_sent_back(await gateway.ask()), user(question)])
     assert [each.url for each in annotations(reply)] == cited

@@ -181,7 +181,7 @@ async def test_nothing_is_searched_unless_the_model_asks(gateway, model, web):
     assert (len(model.tool_names()), web.queries) == (2, [])
 
 
-async def test_the_prompt_only_grows_and_keeps_cache_markers(gateway, model):
+async def test_the_prompt_only_grows_and_keeps_cache_marks(gateway, model):
     marked = {"type": "text", "text": "Be brief.", "cache_control": {"type": "ephemeral"}}
     messages = [{"role": "system", "content": [marked]}, *QUESTION]
     model.script(calls(search("a")), calls(search("b")), says(f"See {OSLO}"), says("Again."))

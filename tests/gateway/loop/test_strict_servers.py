@@ -39,7 +39,7 @@ def searching_model(objects, refusal):
 @pytest.mark.parametrize(
     "refusal",
     [fails(400, "Bad request."), fails(422, "No."), fails(500, "Jinja template error")],
-    ids=str.split("400 422 500"),
+    ids=["400", "422", "500"],
 )
 async def test_a_template_that_refuses_our_messages_still_answers_from_results(
     gateway, model, objection, refusal
@@ -116,7 +116,9 @@ async def test_reasoning_alone_is_no_answer(gateway, model, stream, thought):
     assert text.rpartition("</think>")[2].strip() == "Snow."
 
 
-async def test_time_spent_thinking_before_the_first_call_does_not_count(start, model, web, stream):
+async def test_time_spent_thinking_before_the_first_call_does_not_count(
+    idle_clock, start, model, web, stream
+):
     async def thinks(request, body):
         await asyncio.sleep(0.6)
         return await calls(search())(request, body)

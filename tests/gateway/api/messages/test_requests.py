@@ -19,6 +19,7 @@ from tests.gateway.api.messages.client import (
     result,
     user,
 )
+from tests.gateway.api.places import places
 from tests.support.anthropic_model import redacted_thinking, text, thinking, tool_use
 from tests.support.gateway import QUESTION
 from tests.support.model import calls, read, says, search
@@ -213,12 +214,6 @@ async def test_what_cannot_be_translated_is_named(client, model, fields, named):
     error = response.json()["error"]
     assert (response.status_code, error["type"], model.requests) == (400, "invalid_request_error", [])
     assert named in error["message"]
-
-
-def places(node):
-    for key in node if isinstance(node, dict) else range(len(node)) if isinstance(node, list) else ():
-        yield node, key
-        yield from places(node[key])
 
 
 async def test_no_value_in_any_place_fails_the_gateway(client, model, web):

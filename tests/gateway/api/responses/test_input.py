@@ -6,6 +6,7 @@ import random
 
 import pytest
 
+from tests.gateway.api.places import places
 from tests.gateway.api.responses.client import QUESTION, WEB_SEARCH, Client, function, result, roles, user
 from tests.support.model import says
 
@@ -113,13 +114,6 @@ async def test_what_cannot_be_translated_is_refused_by_name(plain, model):
         response = await plain.post(**fields)
         assert (response.status_code, response.json()["error"]["param"]) == (400, param)
     assert model.requests == []
-
-
-def places(value):
-    for key, child in value.items() if isinstance(value, dict) else enumerate(value):
-        yield value, key
-        if isinstance(child, dict | list):
-            yield from places(child)
 
 
 async def test_a_wrong_value_anywhere_is_never_a_server_error(plain, model):
