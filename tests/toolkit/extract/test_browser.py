@@ -13,6 +13,7 @@ from pydantic import ValidationError
 from policies.domains import DomainRules
 from tests.gateway.console.browser import CHROMIUM
 from tests.support.gateway import eventually
+from tests.toolkit.extract.processes import has_ended
 from tests.toolkit.extract.site import PUBLIC, filler
 from toolkit.caller import Caller
 from toolkit.extract.browser import chromium
@@ -58,13 +59,6 @@ def trap():
             tcp.accept()
         with pytest.raises(BlockingIOError):
             udp.recv(1)
-
-
-def has_ended(process):
-    try:
-        return process.status() == psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return True
 
 
 async def test_a_scripted_page_is_rendered_and_shares_nothing_with_the_next(make_browser, site, app):
@@ -171,7 +165,7 @@ async def test_a_teams_pages_take_turns_and_a_cancelled_read_leaves_no_browser(m
     started = [*drivers, *drivers[0].children(recursive=True)]
     reading.cancel()
     await asyncio.wait([reading])
-    await eventually(lambda: all(map(has_ended, started)))
+    await eventually(lambda: all(has_ended(each.pid) for each in started))
 
 
 async def test_the_browser_is_only_for_pages_that_were_asked_for_and_need_it(make_tools, site, app, tmp_path):

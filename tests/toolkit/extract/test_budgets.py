@@ -143,7 +143,9 @@ async def test_links_are_those_that_the_page_shows_whole(tools, site):
     assert cut.links == [link for link in result.links if "c.example" not in link]
 
 
-@pytest.mark.parametrize("packed", ["{a}, {b}", "{a},{b}", "{a}\n{b}", ["<{a}>", "[b]({b})", "{a}"]])
+@pytest.mark.parametrize(
+    "packed", ["{a}, {b}", "{a},{b}", "{a} {b}", "['{a}', '{b}']", "{a}\n{b}", ["<{a}>", "[b]({b})", "{a}"]]
+)
 async def test_urls_are_understood_as_models_write_them(tools, site, packed):
     urls = {"a": site.serve("/a", "one"), "b": site.serve("/b", "two")}
     written = packed.format(**urls) if isinstance(packed, str) else [each.format(**urls) for each in packed]

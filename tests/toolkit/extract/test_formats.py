@@ -148,12 +148,6 @@ async def test_a_urls_escapes_are_sent_as_written(tools, site):
     assert [request.raw_path for request in site.requests] == [signed, "/go", signed, "/%C3%A9%20b"]
 
 
-@pytest.mark.parametrize("packed", ["{}, {}", "{} {}", "['{}', '{}']"])
-async def test_urls_packed_into_one_string_are_read_apart(tools, site, packed):
-    result = await tools.extract(packed.format(site.serve("/a", "one"), site.serve("/b", "two")))
-    assert [page["content"] for page in result.data["results"]] == ["one", "two"]
-
-
 async def test_a_hit_can_be_handed_back_whole(tools, site):
     assert (await tools.page([{"title": "A", "url": site.serve("/a", "one")}]))["content"] == "one"
 

@@ -76,9 +76,13 @@ async def test_a_site_cannot_pause_another_by_redirecting_to_it(tools, site):
 
 
 async def test_a_short_pause_is_waited_out(tools, site, clock):
+    async def tell_the_time(_):
+        return web.Response(text=str(clock.time()))
+
+    site.pages["/time"], began = tell_the_time, clock.time()
     await tools.extract(site.serve("/busy", "", status=429, headers={"Retry-After": "60"}))
-    clock.ahead = 59.8
-    assert (await tools.extract(site.serve("/a", "hello"))).status == "ok"
+    clock.ahead = 59.7
+    assert float((await tools.page("http://site.example/time"))["content"]) > began + 59.95
 
 
 async def test_pages_that_were_waiting_for_the_site_are_not_sent_into_its_pause(tools, site):

@@ -1,3 +1,4 @@
+import asyncio
 import struct
 
 import pytest
@@ -285,12 +286,13 @@ def test_a_document_that_cannot_be_read_says_why(name):
         read(file)
 
 
-def test_a_book_cannot_include_a_local_file_or_a_url(tmp_path, site):
+async def test_a_book_cannot_include_a_local_file_or_a_url(tmp_path, site):
     secret = tmp_path / "secret.txt"
     secret.write_text("swordfish")
     remote = f"http://127.0.0.1:{site.port}/a"
     prolog = f'<!DOCTYPE html SYSTEM "{remote}" [<!ENTITY file SYSTEM "{secret.as_uri()}">]>'
-    text = read(epub(f'<p>{TEXT} &file;</p><img src="{remote}"/><iframe src="{secret.as_uri()}"/>', prolog))
+    book = epub(f'<p>{TEXT} &file;</p><img src="{remote}"/><iframe src="{secret.as_uri()}"/>', prolog)
+    text = await asyncio.to_thread(read, book)  # so that the site is free to hear a request
 
     assert TEXT in text
     assert "swordfish" not in text

@@ -95,7 +95,7 @@ async def test_a_named_provider_is_strict_and_may_be_outside_the_automatic_pool(
             await tools.extract(url, **{argument: name})
 
 
-async def test_a_provider_with_a_bad_key_rests_and_the_key_stays_secret(make_tools, site, vendors):
+async def test_a_provider_with_a_bad_key_gets_a_cooldown_and_the_key_stays_secret(make_tools, site, vendors):
     vendors.post(TAVILY).respond(401, json={"detail": {"error": "bad key tavily-secret-key"}})
     tools = make_tools(["tavily"])
 

@@ -6,6 +6,8 @@ import sys
 import psutil
 import pytest
 
+from tests.support.gateway import eventually
+from tests.toolkit.extract.processes import has_ended
 from toolkit.extract.settings import ExtractSettings
 from toolkit.extract.types import Unreadable
 from toolkit.extract.workers.pool import WorkerPool
@@ -39,14 +41,7 @@ async def make_workers():
 
 
 async def ends(pid):
-    for _ in range(500):
-        try:
-            if psutil.Process(pid).status() == psutil.STATUS_ZOMBIE:
-                return True
-        except psutil.NoSuchProcess:
-            return True
-        await asyncio.sleep(0.02)
-    return False
+    await eventually(lambda: has_ended(pid))
 
 
 async def test_a_worker_starts_on_first_use_is_reused_and_ends_on_close(make_workers):
@@ -91,7 +86,7 @@ async def test_a_worker_that_died_while_idle_is_replaced(make_workers):
     workers = make_workers()
     pid = await workers.run("os:getpid")
     psutil.Process(pid).kill()
-    assert await ends(pid)
+    await ends(pid)
     assert await workers.run("os:getpid") != pid
 
 
@@ -125,7 +120,7 @@ async def test_closing_ends_a_cancelled_call(make_workers, monkeypatch):
 
 
 async def test_an_idle_worker_leaves(make_workers):
-    assert await ends(await make_workers(worker_idle_seconds=0.05).run("os:getpid"))
+    await ends(await make_workers(worker_idle_seconds=0.05).run("os:getpid"))
 
 
 async def test_a_busy_worker_ends_with_its_parent_whose_script_it_never_runs(tmp_path):
@@ -133,7 +128,7 @@ async def test_a_busy_worker_ends_with_its_parent_whose_script_it_never_runs(tmp
     script.write_text(SCRIPT)
     done = await asyncio.to_thread(subprocess.run, [sys.executable, script], capture_output=True, check=False)
     (pid,) = done.stdout.split()
-    assert await ends(int(pid))
+    await ends(int(pid))
 
 
 @pytest.mark.parametrize("slow", [False, True])

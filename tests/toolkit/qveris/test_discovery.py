@@ -89,7 +89,7 @@ async def test_inspection_names_the_tools_that_it_did_not_find(qveris):
     assert (result.status, result.data["not_found"]) == ("degraded", ["gone.v1"])
 
 
-async def test_a_listing_is_cut_to_whole_entries(qveris):
+async def test_a_long_result_is_cut_to_whole_entries(qveris):
     qveris.tools = [WEATHER | {"tool_id": f"tool.{n}"} for n in range(10)]
     result = await qveris.discover(Caller(max_chars=400))
     assert len(result.text) <= 400

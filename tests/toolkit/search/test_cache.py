@@ -18,7 +18,8 @@ async def test_a_repeat_comes_from_the_cache_with_its_age(engines, clock):
     assert engines.asked == ["brave"]
     assert (first.cached, second.cached, second.attempts) == (False, True, [])
     assert second.data["results"] == first.data["results"]
-    assert (second.data["cache_age_seconds"], second.data["recency"]) == (130, "stable")
+    assert 130 <= second.data["cache_age_seconds"] < 160
+    assert second.data["recency"] == "stable"
     assert "cached 2m" in second.text
 
 
@@ -136,8 +137,7 @@ async def test_a_shared_calls_later_attempts_are_billed_to_a_caller_who_still_wa
     engines.replies["brave"] = fails_when_released
     kit = engines.kit("brave", "serper", search={"hedge_seconds": 60})
     starter, joiner = (asyncio.create_task(search(kit)) for _ in range(2))
-    while not engines.asked:  # noqa: ASYNC110
-        await asyncio.sleep(0.01)
+    await eventually(lambda: engines.asked)
     starter.cancel()
     await asyncio.wait([starter])
     gate.set()

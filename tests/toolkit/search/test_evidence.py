@@ -72,7 +72,7 @@ async def test_hits_only(web, settings, caller, arguments):
     assert SNIPPETS_ONLY not in result.text
 
 
-async def test_read_mode_still_quotes_three_pages_at_length(web):
+async def test_read_mode_quotes_three_pages_at_length(web):
     without_answer(web, 5)
     result = await ask(web.kit(), mode="read")
     assert len(result.data["source_summaries"]) == 3

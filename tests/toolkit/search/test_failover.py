@@ -16,7 +16,7 @@ def busy(seconds):
     return httpx.Response(429, headers={"Retry-After": str(seconds)}, json={})
 
 
-def rest_of(kit, name="brave"):
+def cooldown_of(kit, name="brave"):
     return kit.health.cooldown_seconds(kit.accounts.for_caller(Caller())[name], "search")
 
 
@@ -38,7 +38,7 @@ async def test_the_next_provider_serves_when_one_gives_nothing(engines, reply, o
     assert outcomes(result) == [("brave", outcome), ("serper", "ok")]
 
 
-async def test_a_hanging_provider_is_overtaken_and_then_rested(engines):
+async def test_a_hanging_provider_is_overtaken_and_then_gets_a_cooldown(engines):
     engines.replies["brave"] = hang
     kit = engines.kit(search=QUICK)
     for _ in range(3):
@@ -55,10 +55,10 @@ async def test_a_slow_provider_still_wins_if_it_answers_first(engines):
     for _ in range(4):
         assert (await search(kit)).data["provider"] == "brave"
     assert "serper" in engines.asked
-    assert rest_of(kit, "serper") == 0
+    assert cooldown_of(kit, "serper") == 0
 
 
-async def test_the_stragglers_of_a_burst_do_not_rest_a_working_provider(engines):
+async def test_the_stragglers_of_a_burst_are_no_cooldown_for_a_working_provider(engines):
     async def mostly_quick(request):
         return await hang(request) if "slow" in request.url.params["q"] else hits("brave")
 
@@ -66,14 +66,14 @@ async def test_the_stragglers_of_a_burst_do_not_rest_a_working_provider(engines)
     kit = engines.kit(search=QUICK)
     await asyncio.gather(*(search(kit, f"{kind} {n}") for n in range(5) for kind in ("slow", "quick")))
     assert engines.asked.count("serper") >= 5
-    assert rest_of(kit) == 0
+    assert cooldown_of(kit) == 0
 
 
-async def test_a_provider_that_is_merely_slow_is_heard_out_after_its_rest(engines, clock):
+async def test_a_provider_that_is_merely_slow_is_heard_out_after_its_cooldown(engines, clock):
     engines.replies["brave"] = after(0.15, hits("brave"))
     kit = engines.kit(search=QUICK | {"hedge_seconds": 0.05})
     await asyncio.gather(*(search(kit, f"query {n}") for n in range(3)))
-    assert rest_of(kit) > 0
+    assert cooldown_of(kit) > 0
     clock.ahead += 60
     assert (await search(kit)).data["provider"] == "brave"
 
@@ -127,22 +127,22 @@ async def test_the_cooldown_depends_on_the_kind_of_error(engines, reply, seconds
     engines.replies["brave"] = reply
     kit = engines.kit()
     await search(kit)
-    assert rest_of(kit) == pytest.approx(seconds, abs=2)
+    assert cooldown_of(kit) == pytest.approx(seconds, abs=2)
 
 
-async def test_repeated_faults_rest_longer_until_one_success(engines, clock):
+async def test_repeated_faults_lengthen_the_cooldown_until_one_success(engines, clock):
     engines.replies["brave"] = 500
     kit = engines.kit(search={"cache_seconds": 0})
     await asyncio.gather(*(search(kit, f"query {n}") for n in range(10)))
     for seconds in (60, 300, 1500):
-        assert rest_of(kit) == pytest.approx(seconds, abs=2)
+        assert cooldown_of(kit) == pytest.approx(seconds, abs=2)
         clock.ahead += seconds
         await search(kit)
     clock.ahead += 3600
     engines.replies["brave"] = in_turn(hits("brave"), 500)
     assert (await search(kit)).data["provider"] == "brave"
     await search(kit)
-    assert rest_of(kit) == 0
+    assert cooldown_of(kit) == 0
 
 
 async def test_a_provider_in_cooldown_is_tried_when_there_is_no_other(engines):
@@ -165,13 +165,13 @@ async def test_naming_a_provider_neither_starts_nor_obeys_a_cooldown(engines):
     engines.replies["brave"] = 401
     kit = engines.kit()
     await search(kit, provider="brave")
-    assert rest_of(kit) == 0
+    assert cooldown_of(kit) == 0
     await search(kit)
     await search(kit, provider="brave")
     assert engines.asked.count("brave") == 3
 
 
-async def test_one_callers_bad_key_rests_nobody_elses_provider(engines):
+async def test_one_callers_bad_key_is_no_cooldown_for_another(engines):
     async def check_key(request):
         return 401 if request.headers["X-Subscription-Token"] == "revoked-key" else hits("brave")
 

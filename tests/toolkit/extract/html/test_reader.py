@@ -181,9 +181,11 @@ def test_comments_are_content_only_in_a_thread(kind, kept):
     assert ("I saw it too." in read(html)) is kept
 
 
+REPLY = "I was on the quay that day, and it was the best catch that I have seen in years."
+
+
 def test_replies_survive_a_long_first_post():
-    reply = "I was on the quay that day, and it was the best catch that I have seen in years."
-    assert reply in read(f'<div class="post">{STORY}</div><div class="post">{reply}</div>')
+    assert REPLY in read(f'<div class="post">{STORY}</div><div class="post">{REPLY}</div>')
 
 
 def test_a_table_beside_the_text_is_kept():
@@ -291,7 +293,6 @@ def test_junk_gives_text_that_can_be_sent(html):
 
 
 LONG_POST = "".join(STORY.replace("day", f"week {week}, day") for week in range(12))
-REPLY = "I was on the quay that day, and it was the best catch that I have seen in years."
 
 
 @pytest.mark.parametrize(

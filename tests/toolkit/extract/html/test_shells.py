@@ -192,16 +192,16 @@ def test_a_whole_page_is_no_fragment_however_short(html):
     assert read_html(html, URL).fragment is None
 
 
-STATE = json.dumps({"post": {"title": "Tides", "body": TEXT}})
+POST = json.dumps({"post": {"title": "Tides", "body": TEXT}})
 
 
 @pytest.mark.parametrize(
     "data",
     [
-        '<script type="application/json">' + STATE.replace('"', "&q;") + "</script>",
-        f'<script type="application/json">{escape(STATE)}</script>',
-        f'<script type="application/json">{quote(STATE)}</script>',
-        f'<script>state = JSON.parse(decodeURIComponent("{quote(STATE)}"))</script>',
+        '<script type="application/json">' + POST.replace('"', "&q;") + "</script>",
+        f'<script type="application/json">{escape(POST)}</script>',
+        f'<script type="application/json">{quote(POST)}</script>',
+        f'<script>state = JSON.parse(decodeURIComponent("{quote(POST)}"))</script>',
     ],
     ids=["Angular", "entities", "percent", "decoded by a script"],
 )

@@ -113,7 +113,7 @@ PIECES = [
 TEXT = st.lists(st.sampled_from(PIECES), max_size=25).map("".join)
 
 
-@settings(max_examples=60)
+@settings(derandomize=True, max_examples=60)
 @given(st.lists(st.tuples(TEXT, TEXT, TEXT), min_size=1, max_size=3), TEXT, st.integers(0, 900))
 def test_any_text_stays_within_the_budget(texts, query, budget):
     hits = [
