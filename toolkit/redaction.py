@@ -2,8 +2,7 @@
 
 import json
 import re
-from collections.abc import Collection, Iterable
-from typing import Any
+from collections.abc import Iterable
 from urllib.parse import quote, quote_plus
 
 MASK = "[redacted]"
@@ -25,17 +24,6 @@ def redact(text: str, secrets: Iterable[str]) -> str:
             else:
                 text = re.sub(rf"(?<![^\W_]){re.escape(form)}(?![^\W_])", MASK, text)
     return _URL_PASSWORD.sub(rf"\1{MASK}@", text) if "@" in text else text
-
-
-def redact_json(value: Any, secrets: Collection[str]) -> Any:
-    """Mask secrets in the keys, strings and numbers of parsed JSON."""
-    if isinstance(value, dict):
-        return {redact(key, secrets): redact_json(each, secrets) for key, each in value.items()}
-    if isinstance(value, list):
-        return [redact_json(each, secrets) for each in value]
-    if value is None or isinstance(value, bool):  # "None" is a common placeholder for a key
-        return value
-    return value if (masked := redact(str(value), secrets)) == str(value) else masked
 
 
 class BodyRedactor:

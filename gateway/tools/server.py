@@ -22,7 +22,7 @@ from toolkit.caller import Caller
 from toolkit.extract.slots import Slots
 from toolkit.kit import Toolkit
 from toolkit.providers.cleaning import visible
-from toolkit.redaction import BodyRedactor, redact, redact_json, spellings
+from toolkit.redaction import BodyRedactor, redact, spellings
 from toolkit.tools.arguments import ArgumentError, SchemaReader
 from toolkit.tools.base import ErrorCode, Tool, ToolError, ToolResult, Traits
 
@@ -58,6 +58,14 @@ class ListedTool(Tool):
 def names_tool(entry: str, tool: Definition) -> bool:
     is_route = tool.route is not None and is_chosen(entry, tool.name, tool.route)
     return is_route or matches(entry, tool.name) or matches(entry, as_tool_name(tool.name))
+
+
+def _redacted(value: Any, secrets: set[str]) -> Any:
+    if isinstance(value, dict):
+        return {redact(key, secrets): _redacted(each, secrets) for key, each in value.items()}
+    if isinstance(value, list):
+        return [_redacted(each, secrets) for each in value]
+    return value if (masked := redact(str(value), secrets)) == str(value) else masked
 
 
 class ToolServer:
@@ -259,7 +267,7 @@ class ToolServer:
         if reply.structured is not None:
             with suppress(orjson.JSONEncodeError):
                 secrets = self._secrets_in(orjson.dumps(reply.structured).decode())
-                data["structured"] = redact_json(reply.structured, secrets) if secrets else reply.structured
+                data["structured"] = _redacted(reply.structured, secrets) if secrets else reply.structured
         if not reply.is_error:
             return ToolResult(text or "The call succeeded, and returned nothing.", data)
         text = text or "the server reported a failure, and gave no reason."

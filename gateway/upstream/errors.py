@@ -10,7 +10,7 @@ import orjson
 from gateway.errors import ApiError
 from gateway.messages import Json
 from toolkit.json_text import load_json
-from toolkit.redaction import redact_json
+from toolkit.redaction import redact
 
 _RELAYED_HEADERS = ("retry-after", "retry-after-ms", "x-should-retry")
 _OVERFLOW = (
@@ -140,7 +140,7 @@ class UpstreamError(ApiError):
         return re.search(pattern, orjson.dumps(self.details)[:4000].decode(errors="replace"), re.IGNORECASE)
 
     def redacted(self, secrets: Collection[str]) -> "UpstreamError":
-        return UpstreamError(self.status, redact_json(self.details, secrets), self.headers)
+        return UpstreamError(self.status, _redact_strings(self.details, secrets), self.headers)
 
     def openai_body(self) -> dict[str, Any]:
         return {"error": super().openai_body()["error"] | self.details}
@@ -154,3 +154,12 @@ def _error_object(body: Any) -> Json:
         return error
     message = error if isinstance(error, str) else orjson.dumps(error)[:2000].decode(errors="replace")
     return {"message": message}
+
+
+def _redact_strings(value: Any, secrets: Collection[str]) -> Any:
+    """Mask strings alone. Clients act on an error's keys and numbers, which a short secret may equal."""
+    if isinstance(value, dict):
+        return {name: _redact_strings(item, secrets) for name, item in value.items()}
+    if isinstance(value, list):
+        return [_redact_strings(item, secrets) for item in value]
+    return redact(value, secrets) if isinstance(value, str) else value

@@ -174,3 +174,11 @@ async def test_keys_stay_on_their_own_side(start, model):
         response.json()["error"]["message"]
         == "Incorrect API key provided: [redacted] (model 'local', status 401)"
     )
+
+
+@pytest.mark.parametrize("value", ["message", "code", "429"])
+async def test_a_short_secret_leaves_an_errors_keys_and_numbers_alone(start, model, value):
+    gateway = await start(models={"local": {"headers": {"x-kind": value}}})
+    model.script(fails(429, "Slow down.", code=429))
+    response = await gateway.post()
+    assert (response.status_code, response.json()["error"]["code"]) == (429, 429)
