@@ -7,6 +7,7 @@ from types import ModuleType
 
 import pytest
 
+from gateway.config.loader import load_config
 from tests.support.apps import MODELS
 from tests.support.gateway import KEY, merged, running
 from tests.support.model import ScriptedModel
@@ -78,6 +79,18 @@ async def start(base_config, tmp_path):
             return await stack.enter_async_context(running(path, env or {}))
 
         yield start
+
+
+@pytest.fixture
+def reload(base_config, tmp_path):
+    """Reloads a gateway with `base_config` and the given changes."""
+
+    async def reload(gateway, **changes):
+        path = tmp_path / "edited.yaml"
+        path.write_text(json.dumps(merged(base_config, changes)))
+        await gateway.service.reload(load_config(path, {}))
+
+    return reload
 
 
 @pytest.fixture

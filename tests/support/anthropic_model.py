@@ -4,7 +4,7 @@ import json
 
 from aiohttp import web
 
-from tests.support.model import streams
+from tests.support.vendor_server import send_events
 
 
 def through_litellm(model, **settings):
@@ -54,10 +54,7 @@ def claude_says(*blocks, cut_after=None):
             {"type": "message_delta", "delta": {"stop_reason": stop}, "usage": {"output_tokens": 5}}
         )
         events.append({"type": "message_stop"})
-        framed = (
-            f"event: {event['type']}\ndata: {json.dumps(event)}\n\n".encode() for event in events[:cut_after]
-        )
-        return await streams(*framed)(request, body)
+        return await send_events(request, events[:cut_after])
 
     return reply
 

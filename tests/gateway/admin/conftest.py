@@ -1,9 +1,6 @@
-import json
-
 import pytest
 
-from gateway.config.loader import load_config
-from tests.support.gateway import KEY, merged
+from tests.support.gateway import KEY
 
 ADMIN_KEY = "sk-admin-7d1f0c52b9e4"
 STANDARD = {
@@ -56,13 +53,3 @@ def base_config(base_config):
 @pytest.fixture
 def admin(gateway):
     return Admin(gateway)
-
-
-@pytest.fixture
-def reload(base_config, tmp_path):
-    async def reload(gateway, **changes):
-        path = tmp_path / "edited.yaml"
-        path.write_text(json.dumps(merged(base_config, changes)))
-        await gateway.service.reload(load_config(path, {}))
-
-    return reload

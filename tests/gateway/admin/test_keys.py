@@ -119,7 +119,7 @@ async def test_a_teams_key_opens_no_admin_route(admin, gateway):
     paths = (await gateway.http.get("/admin/openapi.json")).json()["paths"]
     routes = [(method, re.sub("{.*}", "sales", path)) for path in paths for method in paths[path]]
     assert len(routes) >= 9
-    for method, path in (*routes, ("get", "/docs/../keys"), ("get", "/static/%2e%2e/keys")):
+    for method, path in (*routes, ("get", "/docs/%2e%2e/keys"), ("get", "/static/%2e%2e/keys")):
         for key in (KEY, stored, "wrong"):
             reply = await gateway.http.request(method, f"/admin{path}", content="{", headers=bearer(key))
             assert reply.status_code == 401, (method, path)

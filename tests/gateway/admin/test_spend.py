@@ -117,7 +117,7 @@ async def test_stopped_searches_count_against_the_limit(start, web, limit):
     assert (await total(gateway))["spend"] == 1
 
 
-async def test_a_search_that_runs_out_of_time_is_booked(start, model, web):
+async def test_a_search_that_runs_out_of_time_is_booked(idle_clock, start, model, web):
     gateway = await start(providers={"searxng": {"price": 0.5}}, loop={"max_seconds": 0.1})
     web.gate.clear()
     model.script(calls(search()), says("No idea."))
@@ -145,7 +145,7 @@ async def test_a_round_whose_client_disconnects_is_booked(start, model, stream):
     ],
     ids=["times out", "hangs up", "breaks off", "no counts", "zeros", "no input"],
 )
-async def test_a_delivered_request_that_is_not_counted_is_estimated(start, model, reply):
+async def test_a_delivered_request_that_is_not_counted_is_estimated(idle_clock, start, model, reply):
     gateway = await start(models={"local": {"price": PRICE, "timeout": 0.3}})
     model.script(reply)
     await gateway.post()
@@ -215,4 +215,4 @@ async def test_a_bad_query_is_a_400(admin, query):
 
 @pytest.mark.parametrize("path", ["usage", "audit", "requests/req_1"])
 async def test_a_teams_key_reads_no_report(gateway, path):
-    assert (await gateway.http.get(f"/admin/{path}")).status_code in (401, 403)
+    assert (await gateway.http.get(f"/admin/{path}")).status_code == 401

@@ -91,7 +91,7 @@ async def test_a_command_keeps_to_the_stores_size_in_the_config(
     monkeypatch.setattr("gateway.store.shares.DEFAULT_CAPACITY", 1000)
     config_file.write_text(json.dumps({"store": url, "store_max_mb": 10}))
     await store.aclose()
-    await run(*command)
+    assert (await run(*command)).code == 0
     async with aclosing(await open_store(url, {}, 10)) as reopened:
         assert await reopened.get("a: team\ud800", "turn:1")
 

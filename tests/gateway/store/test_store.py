@@ -39,8 +39,8 @@ ODD_NAMES = [
 ]
 
 
-def record(sequence, tallies=(), journals=None, keep_lines=100, keep_seconds=600):
-    return WriteLedger("writer", sequence, tallies, journals or {}, keep_lines, keep_seconds)
+def batch(sequence, usage=(), audit_logs=None, keep_lines=100, keep_seconds=600):
+    return WriteLedger("writer", sequence, usage, audit_logs or {}, keep_lines, keep_seconds)
 
 
 async def test_another_connection_sees_puts_and_deletes(url, store, connect):
@@ -125,7 +125,7 @@ async def test_purge_erases_exactly_one_scope_whatever_its_name(store):
     for number, name in enumerate(ODD_NAMES):
         await store.put(name, "b:c", b"x", 60)
         await store.put(name, "c", b"x", 60)
-        await store.run(record(number, journals={name: [(time.time(), f"line {number}")]}))
+        await store.run(batch(number, audit_logs={name: [(time.time(), f"line {number}")]}))
     for number, name in enumerate(ODD_NAMES):
         assert await audit_lines(store, name) == [f"line {number}"]
         assert await store.purge(name) == 3
@@ -133,32 +133,32 @@ async def test_purge_erases_exactly_one_scope_whatever_its_name(store):
     assert await audit_lines(store, None) == []
 
 
-async def test_a_record_sent_twice_counts_once(store):
-    tallies = [UsageCounts("day", 60, {'["a\\u0000", "é"]': 3_000_000_000})]
+async def test_a_batch_sent_twice_counts_once(store):
+    usage = [UsageCounts("day", 60, {'["a\\u0000", "é"]': 3_000_000_000})]
     for sequence in (1, 1, 2):
-        await store.run(record(sequence, tallies))
+        await store.run(batch(sequence, usage))
     assert await store.run(ReadUsage("day")) == {'["a\\u0000", "é"]': 6_000_000_000}
     assert await store.run(ReadUsage("other day")) == {}
 
 
 async def test_a_busy_scope_pushes_out_only_its_own_lines(store):
     now = time.time()
-    await store.run(record(1, journals={"quiet": [(now - 50, "quiet")]}))
-    await store.run(record(2, journals={"busy": [(now - 40 + n, str(n)) for n in range(30)]}, keep_lines=3))
+    await store.run(batch(1, audit_logs={"quiet": [(now - 50, "quiet")]}))
+    await store.run(batch(2, audit_logs={"busy": [(now - 40 + n, str(n)) for n in range(30)]}, keep_lines=3))
     assert await audit_lines(store, None) == ["29", "28", "27", "quiet"]
     assert (await store.run(ScanAuditLog(None, 0, 2**40, 1)))[0] == ["29", "28"]
 
 
-async def test_old_lines_and_tallies_go(store):
+async def test_old_lines_and_usage_counts_go(store):
     lines = {"team": [(time.time() - 700, "old"), (time.time(), "new")]}
-    await store.run(record(1, [UsageCounts("day", 0.01, {"requests": 1})], lines))
+    await store.run(batch(1, [UsageCounts("day", 0.01, {"requests": 1})], lines))
     await asyncio.sleep(0.05)
     assert await audit_lines(store, "team") == ["new"]
     assert await store.run(ReadUsage("day")) == {}
 
 
-async def test_the_store_settles_as_the_policy_does(store):
-    pick, meters, now = random.Random(5), {}, 1_900_000_000.0
+async def test_the_store_applies_charges_as_the_policy_does(store):
+    pick, counters, now = random.Random(5), {}, 1_900_000_000.0
 
     def charge():
         limit, expires = pick.choice([None, 0, 3, 8]), now + pick.randint(20, 90)
@@ -168,13 +168,13 @@ async def test_the_store_settles_as_the_policy_does(store):
 
     for _ in range(200):
         now += pick.choice([0, 0.25, 7, 30])
-        tickets = [[charge() for _ in range(pick.randint(0, 3))] for _ in range(4)]
-        assert await store.run(TryCharges(tickets, now)) == [
-            try_charges(meters, ticket, now) for ticket in tickets
+        charge_sets = [[charge() for _ in range(pick.randint(0, 3))] for _ in range(4)]
+        assert await store.run(TryCharges(charge_sets, now)) == [
+            try_charges(counters, charges, now) for charges in charge_sets
         ]
         stored = await store.run(ReadCounters(list("abc")))
-        assert [current_total(meter, now) for meter in stored] == [
-            current_total(meters.get(key, {}), now) for key in "abc"
+        assert [current_total(counter, now) for counter in stored] == [
+            current_total(counters.get(key, {}), now) for key in "abc"
         ]
 
 

@@ -8,8 +8,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from gateway.config.loader import load_config
-from tests.support.gateway import eventually, merged
+from tests.support.gateway import eventually
 
 SUPPORT = Path(__file__).parents[2] / "support"
 TOKEN = "program-token-0001"
@@ -129,14 +128,10 @@ async def test_a_program_that_cannot_list_its_tools_stops_nothing(
     assert (await gateway.call("web_search_plus", {"query": "oslo"}))["status"] == "ok"
 
 
-async def test_a_reload_keeps_a_program_until_it_is_removed(start_faulty, base_config, tmp_path):
-    async def reload(**changes):
-        (path := tmp_path / "next.yaml").write_text(json.dumps(merged(base_config, changes)))
-        await gateway.service.reload(await asyncio.to_thread(load_config, path, {}))
-
+async def test_a_reload_keeps_a_program_until_it_is_removed(start_faulty, reload):
     gateway = await start_faulty()
     pid = (await gateway.call("bad_fine"))["text"]
-    await reload(mcp_servers={"bad": {"read_only": ["fine"]}})
+    await reload(gateway, mcp_servers={"bad": {"read_only": ["fine"]}})
     assert (await gateway.call("bad_fine"))["text"] == pid
-    await reload(mcp_servers={"bad": {"disabled": True}})
+    await reload(gateway, mcp_servers={"bad": {"disabled": True}})
     await eventually(lambda: not psutil.pid_exists(int(pid)))

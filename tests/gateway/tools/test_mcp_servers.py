@@ -14,7 +14,7 @@ from gateway.config.loader import load_config
 from gateway.config.problems import ConfigError
 from tests.support.apps import APPS, Round
 from tests.support.audit import recent_records
-from tests.support.gateway import KEY, as_sent_back, eventually, merged, user
+from tests.support.gateway import KEY, as_sent_back, eventually, user
 from tests.support.model import call, calls, fails, says
 from tests.support.servers import serving
 from tests.support.tool_servers import CUSTOMER, TokenEndpoint, text, tool
@@ -205,23 +205,18 @@ async def test_a_protocol_errors_words_count_as_the_servers_own(crm, start, mode
 
 
 @both_protocols
-async def test_calls_share_one_connection_which_outlives_a_reload(crm, start, base_config, tmp_path):
+async def test_calls_share_one_connection_which_outlives_a_reload(crm, start, reload):
     gateway = await start()
     await gateway.call("crm_lookup", ANN)
-    (path := tmp_path / "next.yaml").write_text(
-        json.dumps(merged(base_config, {"mcp_servers": {"crm": {"trusted": True}}}))
-    )
-    await gateway.service.reload(load_config(path, {}))
+    await reload(gateway, mcp_servers={"crm": {"trusted": True}})
     results = await asyncio.gather(*(gateway.call("crm_lookup", ANN) for _ in range(5)))
     assert {result["status"] for result in results} == {"ok"}
     assert crm.connections == 1
 
 
-async def test_a_reload_with_new_credentials_uses_them(crm, start, base_config, tmp_path):
+async def test_a_reload_with_new_credentials_uses_them(crm, start, reload):
     gateway = await start()
-    changed = merged(base_config, {"mcp_servers": {"crm": {"headers": {"X-Api-Key": OURS}}}})
-    (path := tmp_path / "next.yaml").write_text(json.dumps(changed))
-    await gateway.service.reload(load_config(path, {}))
+    await reload(gateway, mcp_servers={"crm": {"headers": {"X-Api-Key": OURS}}})
     await gateway.call("crm_lookup", ANN)
     assert crm.calls[0]["headers"]["x-api-key"] == OURS
 
@@ -350,7 +345,8 @@ async def test_a_users_name_cannot_break_out_of_its_header(crm, start, model):
 async def test_the_user_is_not_named_unless_the_operator_asks(crm, start, model):
     model.script(calls(call("crm_lookup", ANN)), says("Done."))
     await (await start()).ask(user="person-17")
-    assert "person-17" not in str(crm.calls)
+    (sent,) = crm.calls
+    assert "person-17" not in str(sent)
 
 
 @pytest.fixture
@@ -403,15 +399,11 @@ async def test_one_teams_hanging_calls_leave_room_for_another(crm, sales, start)
     assert {result["status"] for result in await hanging} == {"ok"}
 
 
-async def test_a_call_that_never_got_its_turn_says_that_it_was_not_run(
-    crm, start, idle_clock, base_config, tmp_path
-):
+async def test_a_call_that_never_got_a_slot_says_that_it_was_not_run(crm, start, idle_clock, reload):
     gateway, crm.answer = await start(mcp_servers={"crm": {"max_calls": 1, "timeout": 900}}), hang
     hanging = asyncio.create_task(gateway.call("crm_list_orders"))
     await eventually(lambda: crm.calls)
-    changed = merged(base_config, {"mcp_servers": {"crm": {"max_calls": 1, "timeout": 0.05}}})
-    (path := tmp_path / "next.yaml").write_text(json.dumps(changed))
-    await gateway.service.reload(load_config(path, {}))
+    await reload(gateway, mcp_servers={"crm": {"max_calls": 1, "timeout": 0.05}})
     assert (await gateway.call("crm_refund"))["error"].endswith(
         "busy with other calls. The call was not run."
     )

@@ -152,7 +152,9 @@ async def test_a_call_whose_client_left_is_still_booked(shop, model, orders):
 
 
 @pytest.mark.parametrize("ending", ["the client leaves", "time runs out"])
-async def test_a_search_that_is_stopped_is_booked_at_its_providers_price(start, model, web, ending):
+async def test_a_search_that_is_stopped_is_booked_at_its_providers_price(
+    idle_clock, start, model, web, ending
+):
     seconds = 60 if ending == "the client leaves" else 0.5
     gateway = await start(providers={"searxng": {"price": 0.01}}, loop={"max_seconds": seconds})
     web.gate.clear()
@@ -175,7 +177,7 @@ async def test_mcp_lists_it_with_hints_from_its_traits(shop):
     assert listed["shop_reviews"]["annotations"]["readOnlyHint"]
 
 
-async def test_each_call_that_is_turned_down_has_an_event_and_a_record(start, model):
+async def test_each_call_that_is_turned_down_has_an_event_and_an_audit_record(start, model):
     gateway = await start(loop={"max_calls_per_round": 1}, admin={"keys": ["sk-test-admin-key-0001"]})
     turned_down = [search("a"), search("b"), call("shell"), call("web_search_plus", "[1]")]
     model.script(calls(search("a"), *turned_down), says("Done."))
@@ -187,7 +189,7 @@ async def test_each_call_that_is_turned_down_has_an_event_and_a_record(start, mo
     assert [record["kind"] for record in await recent_records(gateway.service.store)].count("refusal") == 4
 
 
-async def test_a_call_made_after_tool_use_has_ended_has_a_record(start, model):
+async def test_a_call_made_after_tool_use_has_ended_has_an_audit_record(start, model):
     gateway = await start(loop={"max_rounds": 2})
     model.script(calls(search("a")), calls(search("b")), calls(search("c")))
     await gateway.ask()

@@ -113,9 +113,8 @@ async def test_the_web_tools_do_not_know_it(gateway):
     [
         (HEALTH, {}),
         (ROUTING, {"action": "show"}),
-        (ROUTING, {"action": "disable_provider", "provider": "none"}),
-        (BENCHMARK, {"queries": ["tides"]}),
-        (SEARCH, {"query": "tides", "provider": "none"}),
+        (ROUTING, {"action": "disable_provider", "provider": "unknown"}),
+        (SEARCH, {"query": "tides", "provider": "unknown"}),
         (SEARCH, {"query": "tides", "quality_report": True}),
         ("no_such_tool", {}),
     ],
@@ -124,6 +123,13 @@ async def test_a_team_without_it_is_never_told_its_name(gateway, intranet, tool,
     await rest(gateway, TOOL, query="layoffs")
     assert "intranet" not in (await rest(gateway, tool, SALES, **arguments)).text
     assert intranet.queries == ["layoffs"]
+
+
+async def test_nor_does_its_benchmark_of_a_page_name_it(start, web):
+    gateway = await start(extract={"allow_private_urls": True})
+    reply = await rest(gateway, BENCHMARK, SALES, urls=[web.page("/a", "High tide is at six.")])
+    assert web.fetched == ["/a"]
+    assert "intranet" not in reply.text
 
 
 @pytest.fixture
@@ -224,7 +230,7 @@ async def test_a_url_that_the_index_only_echoes_is_not_opened(gateway, intranet)
 async def test_a_hit_is_not_sent_out_to_find_similar_pages(gateway, web, intranet):
     intranet.hits[0]["url"] = url = "https://docs.example/plan"
     await rest(gateway, TOOL, query="layoffs")
-    assert (await rest(gateway, SEARCH, query="plans", similar_to=url)).status_code == 400
+    assert "must be a public URL" in (await rest(gateway, SEARCH, query="plans", similar_to=url)).text
     assert web.searches == []
 
 

@@ -21,7 +21,7 @@ def clock():
 
 @pytest.fixture
 async def new_metering(connect, clock):  # noqa: F811
-    """Each governor has its own connection, as a worker or replica has. It writes out only when flushed."""
+    """Each metering has its own connection, as a worker or replica has. It writes out only when flushed."""
     meterings = []
 
     async def make(where, secrets=(), **options):

@@ -17,7 +17,7 @@ FOUND = ToolResult("", attempts=[Attempt("brave", "ok", cost=0.1)])
 
 
 async def knock(metering, limits, user=None, team="support"):
-    """The visit, or the error."""
+    """The request's meter, or the error."""
     try:
         return await metering.admit(team, LimitSettings(**limits), user, "chat", "req_1")
     except ApiError as error:

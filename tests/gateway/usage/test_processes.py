@@ -23,11 +23,11 @@ async def main():
     limits = LimitSettings(requests_per_minute=100)
     admissions = [metering.admit("support", limits, None, "chat", "req") for _ in range(125)]
     outcomes = await asyncio.gather(*admissions, return_exceptions=True)
-    visits = [outcome for outcome in outcomes if not isinstance(outcome, Exception)]
-    for meter in visits:
+    meters = [outcome for outcome in outcomes if not isinstance(outcome, Exception)]
+    for meter in meters:
         meter.close(200)
     await metering.flush()
-    print(len(visits), flush=True)
+    print(len(meters), flush=True)
     # Writing without a pause could keep a slower worker from the lock until it took the store to be down.
     await asyncio.to_thread(input)
     while True:
