@@ -124,13 +124,13 @@ class _Session:
         self._settled = asyncio.Event()
         self._unused = asyncio.Event()
         self._error = ServerError("was disconnected", may_have_run=False)
-        self._users = self._notices = self._notices_listed = 0
+        self._users = self._notifications = self._notifications_listed = 0
         self.is_ready = self.is_retired = False
         self.task = asyncio.create_task(self._run(), context=Context())
 
     @property
     def is_stale(self) -> bool:
-        return self._notices != self._notices_listed
+        return self._notifications != self._notifications_listed
 
     async def wait_until_ready(self) -> None:
         await self._settled.wait()
@@ -154,7 +154,7 @@ class _Session:
             self._unused.set()
 
     async def list_tools(self) -> Listing:
-        notices = self._notices
+        notifications = self._notifications
         found: list[types.Tool] = []
         faults: dict[str, str] = {}
         page = None
@@ -174,7 +174,7 @@ class _Session:
         self.listing = await asyncio.to_thread(
             Listing.checked, map(_definition, found), self._connection.redact_body, faults
         )
-        self._notices_listed = notices
+        self._notifications_listed = notifications
         return self.listing
 
     async def _without_broken_tools(self, message: Any, send: Callable[[Any], Awaitable[Json]]) -> Json:
@@ -321,11 +321,11 @@ class _Session:
             self._note_change()
 
     def _note_change(self) -> None:
-        self._notices += 1
+        self._notifications += 1
         self._connection.on_change()
 
     async def _listen(self) -> None:
-        """Ask for notices of changes. Since protocol 2026-07-28, a server sends none unasked."""
+        """Ask for notifications of changes. Since protocol 2026-07-28, a server sends none unasked."""
         tools = self._client.server_capabilities.tools
         while self._client.session.discover_result and tools and tools.list_changed:
             with suppress(Exception):
