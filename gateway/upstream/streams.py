@@ -19,7 +19,7 @@ ERROR_MARK = b"error:"
 """The reader puts this before the data of an event that the stream marked as an error."""
 _PLAIN_EVENT = re.compile(rb"^(?:event: (?!error)[\w.]++\n)?data: (\{.*+)\n\n", re.MULTILINE)
 
-_TICK_SECONDS = 0.027
+_TICK_SECONDS = 0.026
 _BUSY_STREAMS = 8
 _FIRST_EVENTS = 10
 """No stream is held up before its first visible text. If none is recognised, the wait ends after these."""
