@@ -230,7 +230,9 @@ async def test_a_url_that_the_index_only_echoes_is_not_opened(gateway, intranet)
 async def test_a_hit_is_not_sent_out_to_find_similar_pages(gateway, web, intranet):
     intranet.hits[0]["url"] = url = "https://docs.example/plan"
     await rest(gateway, TOOL, query="layoffs")
-    assert "must be a public URL" in (await rest(gateway, SEARCH, query="plans", similar_to=url)).text
+    reply = await rest(gateway, SEARCH, query="plans", similar_to=url)
+    assert reply.status_code == 400
+    assert "must be a public URL" in reply.text
     assert web.searches == []
 
 

@@ -41,7 +41,7 @@ async def make_workers():
 
 
 async def ends(pid):
-    await eventually(lambda: has_ended(pid))
+    await eventually(lambda: has_ended(pid), seconds=10)
 
 
 async def test_a_worker_starts_on_first_use_is_reused_and_ends_on_close(make_workers):

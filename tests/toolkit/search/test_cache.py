@@ -18,8 +18,7 @@ async def test_a_repeat_comes_from_the_cache_with_its_age(engines, clock):
     assert engines.asked == ["brave"]
     assert (first.cached, second.cached, second.attempts) == (False, True, [])
     assert second.data["results"] == first.data["results"]
-    assert 130 <= second.data["cache_age_seconds"] < 160
-    assert second.data["recency"] == "stable"
+    assert (second.data["cache_age_seconds"], second.data["recency"]) == (130, "stable")
     assert "cached 2m" in second.text
 
 
